@@ -1,0 +1,133 @@
+"""What the accuracy and search benchmarks share: splits, test loss, stored results, summaries."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+MAX_ROWS = 8000
+MAX_ROUNDS = 2000
+PATIENCE = 50
+TASKS = ("regression", "binary", "multiclass")
+
+
+@dataclass
+class Rows:
+    X: pd.DataFrame
+    y: np.ndarray
+
+
+@dataclass
+class Split:
+    task: str
+    n_classes: int
+    train: Rows
+    valid: Rows
+    test: Rows
+
+    @property
+    def train_and_valid(self) -> Rows:
+        parts = (self.train, self.valid)
+        return Rows(pd.concat([p.X for p in parts]), np.concatenate([p.y for p in parts]))
+
+    def test_loss(self, predictions: np.ndarray) -> float:
+        if self.task == "regression":
+            return float(mean_squared_error(self.test.y, predictions))
+        p = np.asarray(predictions, dtype=float)
+        if p.ndim == 2:
+            p = p / p.sum(axis=1, keepdims=True)  # float32 rows miss 1 by a rounding error
+        return float(log_loss(self.test.y, p, labels=range(self.n_classes)))
+
+
+def load_split(data: Path, name: str, seed: int, max_rows: int | None = MAX_ROWS) -> Split:
+    """Sample down to `max_rows` and split 60/20/20, stratified for classification."""
+    task = pd.read_csv(data / "index.csv", index_col="name").loc[name, "task"]
+    X = pd.read_parquet(data / f"{name}.parquet")
+    target = X.pop("target")
+    X = X.astype({c: "category" for c in X.select_dtypes(exclude=["number", "bool"])})
+    y = target.to_numpy(float) if task == "regression" else pd.factorize(target, sort=True)[0]
+
+    def cut(rows: np.ndarray, size: float) -> list[np.ndarray]:
+        strata = None if task == "regression" else y[rows]
+        return train_test_split(rows, train_size=size, random_state=seed, stratify=strata)
+
+    rows = np.arange(len(y))
+    if max_rows is not None and len(rows) > max_rows:
+        rows = cut(rows, max_rows)[0]
+    train, rest = cut(rows, 0.6)
+    parts = [Rows(X.iloc[r], y[r]) for r in (train, *cut(rest, 0.5))]
+    return Split(task, 0 if task == "regression" else int(y.max()) + 1, *parts)
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="Parquet files and index.csv")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    parser.add_argument("--sets", nargs="+", help="default: every regression and class set")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    return parser
+
+
+def set_names(args: argparse.Namespace) -> list[str]:
+    index = pd.read_csv(args.data / "index.csv")
+    return args.sets or sorted(index.loc[index["task"].isin(TASKS), "name"])
+
+
+def run_missing(
+    path: Path, jobs: Iterable[dict[str, Any]], run: Callable[..., dict[str, Any]]
+) -> pd.DataFrame:
+    """Run the jobs that `path` does not hold yet, one JSON line each, and return all of them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+
+    def stored() -> dict[str, dict[str, Any]]:
+        lines = map(json.loads, path.read_text().splitlines())
+        return {json.dumps(line["job"]): line["result"] for line in lines}
+
+    jobs = list(jobs)
+    for job in tqdm(jobs, desc=path.stem):
+        if json.dumps(job) not in stored():
+            with threadpool_limits(1):
+                result = run(**job)
+            with path.open("a") as file:
+                file.write(json.dumps({"job": job, "result": result}) + "\n")
+    results = stored()
+    return pd.DataFrame([job | results[json.dumps(job)] for job in jobs])
+
+
+def ratio_per_set(ours: pd.Series, baseline: pd.Series) -> pd.Series:
+    """Geometric mean over seeds; both series are indexed by (name, seed)."""
+    return (ours / baseline).dropna().groupby("name").agg(gmean)
+
+
+def percent(ratio: float) -> str:
+    return f"{100 * (ratio - 1):+.2f}%"
+
+
+def summarise(ratios: pd.Series) -> dict[str, str]:
+    samples = np.random.default_rng(0).choice(ratios.to_numpy(), (5000, len(ratios)))
+    low, high = np.quantile(gmean(samples, axis=1), [0.025, 0.975])
+    return {
+        "Mean": percent(gmean(ratios)),
+        "95% interval": f"{percent(low)} to {percent(high)}",
+        "Median": percent(ratios.median()),
+        "Sets won": f"{(ratios < 1 - 1e-6).mean():.0%}",
+        "Worst set": f"{percent(ratios.max())} ({ratios.idxmax()})",
+    }
+
+
+def print_table(title: str, rows: dict[str, dict[str, str]]) -> None:
+    table = pd.DataFrame.from_dict(rows, orient="index").fillna("")
+    print(f"\n{table.to_markdown(disable_numparse=True).replace('|  ', f'| {title} ', 1)}")

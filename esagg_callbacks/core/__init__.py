@@ -1,0 +1,1 @@
+"""Schedules, stopping, losses, metrics, recordings and weightings. Knows no framework."""

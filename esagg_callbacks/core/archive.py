@@ -1,0 +1,106 @@
+"""The container of saved files: a zip with a JSON manifest. See docs/file-format.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+
+PathLike: TypeAlias = str | os.PathLike[str]
+T = TypeVar("T")
+
+VERSION = 1
+MAX_BYTES = 2**30
+_MANIFEST = "manifest.json"
+_MAX_MANIFEST_BYTES = 2**26
+
+
+def _fingerprint(content: bytes) -> dict[str, Any]:
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def write(file: IO[bytes], kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
+    listing = {name: _fingerprint(content) for name, content in files.items()}
+    header = {"format": f"esagg-callbacks {kind}", "version": VERSION, "files": listing}
+    entries = {_MANIFEST: json.dumps(header | manifest, allow_nan=False).encode()} | files
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def save(path: PathLike, kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
+    """Replace `path` in one step, so that a reader or a failure never meets half a file."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: the folder {target.parent} does not exist.")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            write(file, kind, manifest, files)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any], dict[str, bytes]]:
+    with zipfile.ZipFile(file) as archive:
+        sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+        if (size := sum(sizes.values())) > max_bytes:
+            raise ValueError(
+                f"it is too large: it unpacks to {size:,} bytes, over the limit of "
+                f"{max_bytes:,} (max_bytes= raises the limit)"
+            )
+        if _MANIFEST not in sizes:
+            raise ValueError(f"it is not a saved {kind}: it has no {_MANIFEST}")
+        if sizes[_MANIFEST] > _MAX_MANIFEST_BYTES:
+            raise ValueError(f"its manifest is too large, over {_MAX_MANIFEST_BYTES:,} bytes")
+
+        def unpack(name: str) -> bytes:
+            with archive.open(name) as entry:
+                return entry.read(sizes[name] + 1)  # bounded, even if the stated size is false
+
+        manifest = json.loads(unpack(_MANIFEST))
+        if manifest.get("format") != f"esagg-callbacks {kind}":
+            raise ValueError(f"it is not a saved {kind}: its format is {manifest.get('format')!r}")
+        if manifest["version"] != VERSION:
+            raise ValueError(
+                f"it has format version {manifest['version']}, and this release reads version "
+                f"{VERSION}; a newer file needs a newer esagg-callbacks"
+            )
+        files = {}
+        for name, expected in manifest["files"].items():
+            if sizes.get(name) == expected["bytes"]:
+                files[name] = unpack(name)
+            if name not in files or _fingerprint(files[name]) != expected:
+                raise ValueError(f"it is damaged: {name} does not match its size or checksum")
+    return manifest, files
+
+
+def load(
+    path: PathLike,
+    kind: str,
+    max_bytes: int,
+    build: Callable[[dict[str, Any], dict[str, bytes]], T],
+) -> T:
+    with open(path, "rb") as file:
+        try:
+            return build(*read(file, kind, max_bytes))
+        except ImportError:
+            raise
+        except zipfile.BadZipFile as error:
+            cause = f"it is truncated, damaged or not a saved {kind} ({error})"
+            raise ValueError(f"Cannot load {path}: {cause}.") from error
+        except ValueError as error:
+            raise ValueError(f"Cannot load {path}: {error}") from error
+        except Exception as error:  # zlib, each framework and a mangled manifest raise their own
+            raise ValueError(f"Cannot load {path}: it is damaged ({error!r}).") from error

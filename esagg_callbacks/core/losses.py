@@ -1,0 +1,124 @@
+"""Losses on raw margins: the named ones and the user's own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .checks import Array
+from .links import Link
+from .loss_formulas import FORMULAS
+from .targets import Targets
+
+ALIASES = {
+    "mse": "squared_error",
+    "l2": "squared_error",
+    "mae": "absolute_error",
+    "l1": "absolute_error",
+    "pinball": "quantile",
+    "logloss": "log_loss",
+    "binary_logloss": "log_loss",
+    "cross_entropy": "log_loss",
+    "multi_logloss": "multi_log_loss",
+    "mlogloss": "multi_log_loss",
+}
+
+
+def split_name(text: str) -> tuple[str, tuple[float, ...]]:
+    """`"quantile@0.1,0.9"` is the name `quantile` with two parameters."""
+    name, _, parameters = text.lower().partition("@")
+    try:
+        numbers = tuple(float(number) for number in parameters.split(",") if number)
+    except ValueError:
+        raise ValueError(f"In {text!r}, what follows '@' must be numbers.") from None
+    return ALIASES.get(name, name), numbers
+
+
+def call_with_weights(function: Callable[..., Any], values: Array, targets: Targets) -> Any:
+    weighted = targets.weight is not None and (
+        "sample_weight" in inspect.signature(function).parameters
+    )
+    return function(targets.y, values, **({"sample_weight": targets.weight} if weighted else {}))
+
+
+@dataclass(frozen=True)
+class Loss:
+    name: str
+    parameters: tuple[float, ...] = ()
+    class_weights: tuple[float, ...] | None = None
+    function: Callable[..., Any] | None = None  # the user's: (y, margins) -> rows or their mean
+
+    def __str__(self) -> str:
+        return "@".join([self.name, ",".join(f"{p:g}" for p in self.parameters)]).rstrip("@")
+
+    @property
+    def link(self) -> str | None:
+        return None if self.function else FORMULAS[self.name].link
+
+    @property
+    def on_classes(self) -> bool:
+        return self.name in ("log_loss", "multi_log_loss", "one_vs_all", "focal", "hinge")
+
+    @property
+    def couples_rows(self) -> bool:
+        return self.function is None and not FORMULAS[self.name].rowwise
+
+    def is_rowwise(self, margins: Array, targets: Targets) -> bool:
+        if self.function is None:
+            return not self.couples_rows
+        return np.ndim(self.function(targets.y, margins)) > 0
+
+    def row_weights(self, targets: Targets) -> Array | None:
+        if self.class_weights is None:
+            return targets.weight
+        weights = np.array(self.class_weights)
+        by_class = np.interp(targets.y, np.arange(len(weights)), weights)
+        return targets.weight_or_ones * (by_class if by_class.ndim == 1 else 1)
+
+    def rows(self, margins: Array, targets: Targets, link: Link) -> Array:
+        """One loss per row. A function that returns a mean gives it to every row."""
+        if self.function is None:
+            formula = FORMULAS[self.name]
+            z = link.convert(margins, formula.link) if formula.link else margins
+            values = formula.rows(z, targets, *(self.parameters or formula.defaults))
+        else:
+            values = np.asarray(call_with_weights(self.function, margins, targets), dtype=float)
+            if values.ndim == 0:
+                return np.full(len(targets), values)
+            if len(values) != len(targets):
+                raise ValueError("A loss function must return one number, or one for each row.")
+        return values if values.ndim == 1 else values.mean(axis=1)
+
+    def has_derivatives(self, link: Link) -> bool:
+        return self.link == link.name and (
+            self.name == "multi_log_loss" or FORMULAS[self.name].derivatives is not None
+        )
+
+    def derivatives(self, margins: Array, targets: Targets, link: Link) -> tuple[Array, Array]:
+        """First and second derivative of `rows` in each margin."""
+        formula = FORMULAS[self.name]
+        assert formula.derivatives is not None
+        z = link.convert(margins, link.name)
+        first, second = formula.derivatives(z, targets, *(self.parameters or formula.defaults))
+        factor = link.scale / (z.size // len(z))
+        return first * factor, np.broadcast_to(second * factor * link.scale, z.shape)
+
+
+def parse_loss(loss: Any) -> Loss:
+    if isinstance(loss, Loss):
+        return loss
+    if callable(loss):
+        return Loss(f"{getattr(loss, '__name__', 'loss')}()", function=loss)
+    name, parameters = split_name(loss) if isinstance(loss, str) else (None, ())
+    if name is None or name not in FORMULAS:
+        raise ValueError(f"Unknown loss {loss!r}. Use a function or one of {sorted(FORMULAS)}.")
+    if name in ("quantile", "expectile"):
+        if not all(0 < level < 1 for level in parameters):
+            raise ValueError(f"The levels in {loss!r} must lie between 0 and 1.")
+    elif parameters and len(parameters) != len(FORMULAS[name].defaults):
+        raise ValueError(f"{name} takes {len(FORMULAS[name].defaults)} parameters, got {loss!r}.")
+    return Loss(name, parameters)

@@ -1,0 +1,115 @@
+"""Deciding, round by round, which checkpoints of a run to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .schedules import Schedule
+from .stopping import Progress
+
+MEMORY_LIMIT = 2**30
+
+
+class Checkpoint(NamedTuple):
+    round: int
+    margins: Any = None
+    state: Any = None  # what the framework needs to rebuild the model of this round
+
+
+class Store(Protocol):
+    def add(self, checkpoint: Checkpoint, best_round: int) -> None: ...
+
+
+@dataclass
+class Shelf:
+    """Keeps checkpoints whole, and thins them out when there is no more room."""
+
+    capacity: int
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+
+    @classmethod
+    def within(cls, memory_limit: int, checkpoint_bytes: int) -> Shelf:
+        # The best and the latest round are held besides.
+        return cls(max(memory_limit // checkpoint_bytes - 2, 1))
+
+    def add(self, checkpoint: Checkpoint, best_round: int) -> None:
+        self.checkpoints.append(checkpoint)
+        if len(self.checkpoints) > self.capacity:
+            place = np.log([kept.round for kept in self.checkpoints])
+            # Dropping a checkpoint leaves a gap, which matters most near the best round.
+            gaps = place[2:] - place[:-2]
+            gaps /= 1 + np.abs(place[1:-1] - np.log(max(best_round, 1))) ** 2
+            del self.checkpoints[1 + gaps.argmin() if len(gaps) else 1]
+
+
+@dataclass
+class Recorder:
+    schedule: Schedule
+    progress: Progress
+    store: Store
+    convert: Callable[[Any], Any] = lambda margins: (
+        margins
+    )  # put off, as most captures are replaced
+    best: Checkpoint | None = None
+    last: Checkpoint | None = None
+    _recorded_score: float | None = None
+
+    def observe(self, round: int, score: float, capture: Callable[[], Checkpoint]) -> bool:
+        """Take in one round, calling `capture` only if it is wanted. True if it was scheduled."""
+        new = round > self.progress.round
+        improved = self.progress.update(round, score) and self.schedule.adds_best_and_last
+        due = new and self.schedule.is_due(round, score, self._recorded_score)
+        if improved or due:
+            checkpoint = capture()
+            if improved:
+                self.best = checkpoint
+            if due:
+                self.store.add(self._converted(checkpoint), self.progress.best_round)
+                self._recorded_score = score
+            self.last = checkpoint
+        return due
+
+    def hold_last(self, round: int, capture: Callable[[], Checkpoint]) -> None:
+        """Offer the newest round, for as long as the run goes no further."""
+        if self.schedule.adds_best_and_last and (self.last is None or self.last.round != round):
+            self.last = capture()
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.schedule.adds_best_and_last or self.progress.patience is not None
+
+    @property
+    def should_stop(self) -> bool:
+        return self.progress.exhausted and self.last is not None
+
+    @property
+    def extras(self) -> list[Checkpoint]:
+        held = (self.best, self.last) if self.schedule.adds_best_and_last else ()
+        return [self._converted(c) for c in merged(c for c in held if c is not None)]
+
+    def _converted(self, checkpoint: Checkpoint) -> Checkpoint:
+        return checkpoint._replace(margins=self.convert(checkpoint.margins))
+
+
+def merged(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
+    by_round = {checkpoint.round: checkpoint for checkpoint in checkpoints}
+    return [by_round[round] for round in sorted(by_round)]
+
+
+def plan_rounds(
+    schedule: Schedule, total: int, scores: Callable[[], Iterable[float]], shelf: Shelf
+) -> list[int]:
+    """The checkpoints of a finished run. `scores` gives the score of each of its rounds."""
+    recorder = Recorder(schedule, Progress(None), shelf)
+    values = scores() if schedule.adds_best_and_last else np.full(total, np.nan)
+    for round, score in enumerate(values, start=1):
+        recorder.observe(round, score, lambda: Checkpoint(round))  # noqa: B023
+    recorder.hold_last(total, lambda: Checkpoint(total))
+    rounds = [checkpoint.round for checkpoint in merged(shelf.checkpoints + recorder.extras)]
+    if not rounds:
+        raise ValueError(f"The schedule holds none of the model's {total} rounds.")
+    return rounds

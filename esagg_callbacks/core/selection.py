@@ -1,0 +1,89 @@
+"""Greedy selection, and the default weighting that is built on it and on stacking."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .candidates import Candidates
+from .checks import Array
+from .stacking import stack
+
+_GREEDY_STEPS = 30
+_GREEDY_PATIENCE = 3
+_GREEDY_POOL = 60
+
+# Tuned with the accuracy benchmark, on other seeds than it reports. See docs/accuracy.md.
+_WINDOW_REACH = 1.0  # in log rounds, to either side
+_WINDOW_SHIFT = 0.0
+_SHRINKAGE = 0.3
+_TRIM_SHARE = 0.03  # of the gain over the best checkpoint
+
+
+def greedy(candidates: Candidates) -> Array:
+    """Forward selection with replacement on the metric, from the best checkpoint."""
+    count = len(candidates)
+    first = candidates.scores.argmin()
+    pool = np.union1d(np.linspace(0, count - 1, min(count, _GREEDY_POOL)).round(), first)
+    additions = (pool[:, None] == np.arange(count)).astype(float)
+    best = picks = candidates.one_hot(first)
+    best_score, best_size = candidates.scores[first], 1
+    for size in range(2, _GREEDY_STEPS + 1):
+        scores = candidates.blend_scores((picks + additions) / size)
+        picks = picks + additions[_first_lowest(scores)]
+        if scores.min() < best_score - 1e-12 * abs(best_score):
+            best, best_score, best_size = picks / size, scores.min(), size
+        elif size - best_size >= _GREEDY_PATIENCE:
+            break
+    return best
+
+
+def _first_lowest(scores: Array) -> int:
+    """Rounding must not break ties, or the result would depend on the order of the rows."""
+    return int(np.argmax(scores <= scores.min() + 1e-13 * abs(scores.min())))
+
+
+def auto(candidates: Candidates) -> Array:
+    """Stack, lean towards a smooth window where the evidence is thin, and drop an idle tail.
+
+    The result is never worse in the metric than the best checkpoint.
+    """
+    stacked = stack(candidates, tolerance=1e-5)
+    window = _window(candidates, stacked)
+    excess, error = candidates.compare(window, stacked)
+    doubt = _SHRINKAGE * error**2
+    share = doubt / (doubt + excess**2) if doubt > 0 else 0.0
+    for weights in (share * window + (1 - share) * stacked, stacked):
+        if (score := candidates.score_of(weights)) <= candidates.scores.min():
+            return _trim(candidates, weights, score)
+    weights = greedy(candidates)
+    return _trim(candidates, weights, candidates.score_of(weights))
+
+
+def _window(candidates: Candidates, stacked: Array) -> Array:
+    """A triangle in log rounds around each path's best checkpoint, with the path's weight."""
+    window = np.zeros(len(candidates))
+    for path in candidates.each_path():
+        place = np.log(candidates.rounds[path])
+        centre = place[candidates.scores[path].argmin()] + _WINDOW_SHIFT
+        spacing = np.gradient(place) + 1e-12 if len(path) > 1 else 1
+        mass = np.maximum(1 - np.abs(place - centre) / _WINDOW_REACH, 0) * spacing
+        window[path] = stacked[path].sum() * mass / mass.sum()
+    return window
+
+
+def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
+    """Move the last weights onto earlier checkpoints while that costs next to nothing."""
+    allowed = score + _TRIM_SHARE * max(candidates.scores.min() - score, 0)
+    for path in candidates.each_path():
+        used = np.flatnonzero(weights[path])
+        low, high, start = 0, used[-1] if len(used) else 0, weights
+        while low < high:
+            middle = (low + high) // 2
+            shorter = start.copy()
+            shorter[path[middle]] = start[path[middle:]].sum()
+            shorter[path[middle + 1 :]] = 0
+            if candidates.score_of(shorter) <= allowed:
+                weights, high = shorter, middle
+            else:
+                low = middle + 1
+    return weights

@@ -1,0 +1,200 @@
+"""`AggregatedRegressor` and `AggregatedClassifier`."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from ..core.checks import Array, number_in
+from ..core.metrics import parse_metric
+from ..core.targets import make_targets
+from ..core.weighting import Recipe
+from ..frameworks.training import Rows
+from .features import Encoder
+from .fitting import Fitting
+from .portfolio import portfolio_for
+from .splits import canonical, concatenate, split_places, take, with_every_class
+
+E = TypeVar("E", bound="_Aggregated")
+
+
+class _Aggregated(BaseEstimator):  # type: ignore[misc]
+    """Trains a few varied boosting runs and weights all their checkpoints jointly.
+
+    Parameters
+    ----------
+    estimator : LightGBM, XGBoost or CatBoost estimator, or a list of them, optional
+        The runs to train. Each one's number of rounds is its upper limit.
+    preset : {"fast", "best"}
+        The built-in runs, used without `estimator`. "fast" needs LightGBM; "best" all three.
+    cv : int, splitter or list of splits, optional
+        Fit the weights on pooled out-of-fold margins. An integer shuffles.
+    validation_fraction : float
+        The rows held out when there is neither `cv` nor `X_val`.
+    refit : bool
+        Train the weighted members again on all rows, and apply their tapers.
+    weighting, max_rounds, metric, maximize
+        As in `combine`; see docs/api.md.
+    time_budget : float, optional
+        Seconds, after which no more is trained. At least one member is.
+    n_jobs : int, optional
+        Cores in all, shared between members and their threads. None is one.
+    random_state : int, RandomState or None
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    booster_ : AggregatedBooster
+    n_features_in_, feature_names_in_, classes_ : as in scikit-learn
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        preset: str = "fast",
+        cv: Any = None,
+        validation_fraction: float = 0.2,
+        refit: bool = True,
+        weighting: Any = "auto",
+        max_rounds: int | None = None,
+        metric: Any = None,
+        maximize: bool | None = None,
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.preset = preset
+        self.cv = cv
+        self.validation_fraction = validation_fraction
+        self.refit = refit
+        self.weighting = weighting
+        self.max_rounds = max_rounds
+        self.metric = metric
+        self.maximize = maximize
+        self.time_budget = time_budget
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _classes(self, y: Array) -> Array | None:
+        return None
+
+    def fit(
+        self: E,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> E:
+        """Train. Rows with the same value in `groups` stay on one side of each split."""
+        budget = (
+            math.inf
+            if self.time_budget is None
+            else number_in("time_budget", self.time_budget, 1e-9)
+        )
+        deadline = time.time() + budget
+        recipe = Recipe(self.weighting, max_rounds=self.max_rounds)
+        metric = parse_metric(self.metric, self.maximize)
+        fraction = number_in("validation_fraction", self.validation_fraction, 1e-9, 1)
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val go together: pass both or neither.")
+        if X_val is not None and self.cv is not None:
+            raise ValueError("Validation rows come from either cv or X_val, not both.")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        encoder = Encoder.fit(X)
+        labels = self._classes(y := column_or_1d(y, warn=True))
+        classes = 0 if labels is None else len(labels)
+        rows = _rows(encoder.transform(X), y, sample_weight, labels)
+        portfolio = portfolio_for(self.estimator, self.preset, classes)
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        tidy = canonical if self.estimator is None else lambda rows: rows
+
+        if X_val is None:
+            places = split_places(rows, classes, self.cv, groups, fraction, seed)
+            splits = [(tidy(take(rows, train)), tidy(take(rows, valid))) for train, valid in places]
+        else:
+            valid = _rows(encoder.transform(X_val), y_val, sample_weight_val, labels)
+            splits, rows = [(tidy(rows), valid)], concatenate(rows, valid)
+        splits = [(with_every_class(a, classes), b) for a, b in splits if len(a.y) and len(b.y)]
+        if not splits:
+            raise ValueError("No split has both training and validation rows with any weight.")
+        splits.sort(key=lambda split: -len(split[0].y))
+        everything = with_every_class(tidy(rows), classes) if self.refit else None
+        fitting = Fitting(splits, everything, labels, metric, deadline, self.n_jobs, self.verbose)
+        booster = fitting.run(portfolio, recipe, seed)
+
+        validate_data(self, X, skip_check_array=True)
+        self.booster_, self._encoder = booster, encoder
+        if labels is not None:
+            self.classes_ = labels
+        return self
+
+    def _features(self, X: Any) -> Any:
+        check_is_fitted(self, "booster_")
+        features = self._encoder.transform(X)
+        if self._encoder.columns.names is None:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        return features
+
+
+def _rows(X: Any, y: Any, sample_weight: Any, labels: Array | None) -> Rows:
+    targets = make_targets(y, classes=labels)
+    if targets.y.shape != X.shape[:1]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has shape {targets.y.shape}.")
+    weight = None
+    if sample_weight is not None:
+        weight = _check_sample_weight(sample_weight, targets.y, float, ensure_non_negative=True)
+        if not weight.any():
+            raise ValueError("sample_weight is zero for every row.")
+    return Rows(X, targets.y if labels is None else targets.y.astype(int), weight)
+
+
+class AggregatedRegressor(RegressorMixin, _Aggregated):  # type: ignore[misc]
+    __doc__ = _Aggregated.__doc__
+
+    def predict(self, X: Any) -> Array:
+        features = self._features(X)
+        return self.booster_.predict(features).astype(float, copy=False)
+
+
+class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
+    __doc__ = _Aggregated.__doc__
+
+    def _classes(self, y: Array) -> Array:
+        check_classification_targets(y)
+        labels = np.unique(y)
+        if len(labels) < 2:
+            raise ValueError("A classifier needs at least two classes, but y has one class.")
+        return labels
+
+    def predict_proba(self, X: Any) -> Array:
+        features = self._features(X)
+        p = self.booster_.predict_proba(features).astype(float, copy=False)
+        return p / p.sum(axis=1, keepdims=True)  # one-vs-all members' do not add up
+
+    def predict(self, X: Any) -> Array:
+        places = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[places]

@@ -1,0 +1,185 @@
+"""Reading a CatBoost run. It shows a callback no margins, so they are replayed afterwards."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+from typing import Any
+
+import catboost
+import numpy as np
+
+from ...core.checks import Array, flat_column
+from ...core.links import Link
+from ...core.metrics import Metric
+from ...core.targets import Targets, make_targets
+from ..tables import Columns
+from ..trees import Carried
+from ..watcher import Wishes, caller_locals, choose_validation
+from .model import CatBoostTrees, pool_contents
+from .objectives import CUSTOM, described, is_maximized, metric_of, objective_of
+
+_HOW = "eval_set= to fit, and the same rows to the callback"
+
+
+def split_valid(valid: Any) -> tuple[Any, Any]:
+    if isinstance(valid, catboost.Pool):
+        return valid, None
+    if isinstance(valid, tuple | list) and len(valid) == 2:
+        return valid[0], valid[1]
+    raise TypeError(f"valid must be a Pool or a pair (X, y), got {type(valid).__name__}.")
+
+
+def _same_labels(a: Any, b: Any) -> bool:
+    a, b = flat_column(a), flat_column(b)
+    if a.shape != b.shape:
+        return False
+    try:
+        return bool(
+            np.allclose(a.astype(float), b.astype(float), rtol=1e-6, atol=0, equal_nan=True)
+        )
+    except ValueError:
+        return bool((a.astype(str) == b.astype(str)).all())
+
+
+class CatBoostWatcher:
+    """Follows the logged metric, which is all that the stopping rule needs."""
+
+    def __init__(self, info: Any, wishes: Wishes) -> None:
+        script = caller_locals("catboost.core", "_train")
+        params, train = script["params"], script["train_pool"]
+        self.inherited = script["init_model"].tree_count_ if script["init_model"] else 0
+        self.scores: dict[int, float] = {}
+        self.iteration = 0
+        self.needs_offset = bool(np.size(train.get_baseline()))
+        names = tuple(train.get_feature_names())
+        self.columns = Columns(train.num_col(), names if all(names) else None)
+        objective_of(params).with_loss(wishes.loss, 1)
+
+        X, y = split_valid(wishes.valid)
+        self._contents = pool_contents(X) if y is None else Carried(y)
+        if self._contents.y is None:
+            raise ValueError("The validation Pool has no labels.")
+        if np.asarray(self._contents.y).dtype.kind == "f":
+            make_targets(self._contents.y, censored=objective_of(params).task == "survival")
+        self.valid_name = self._choose_set(X, train, list(script["test_pool"] or []), wishes)
+        if self.needs_offset and self._contents.offset is None:
+            raise ValueError("The training Pool has a baseline, but the validation set has none.")
+
+        user_metric = params.get("eval_metric")
+        self.metric = wishes.metric
+        if user_metric is not None and described(user_metric) == CUSTOM:
+            self._name, maximize = type(user_metric).__name__, bool(user_metric.is_max_optimal())
+            function = partial(_evaluated_by_object, user_metric)
+            self.metric = self.metric or Metric(self._name, function, maximize)
+        elif self.valid_name is not None:
+            self._name = self._logged_name(info.metrics[self.valid_name], params)
+            maximize = is_maximized(self._name)
+            metric_of(params)
+        self._sign = -1 if self.valid_name is not None and maximize else 1
+        self.follows_log = self.valid_name is not None and wishes.metric is wishes.loss is None
+
+    def _choose_set(self, X: Any, train: Any, evals: list[Any], wishes: Wishes) -> str | None:
+        """The name under which CatBoost logs our validation set, if it does."""
+        pool = X if isinstance(X, catboost.Pool) else None
+        names = [f"validation_{i}" for i in range(len(evals))] if len(evals) > 1 else ["validation"]
+        places = [i for i, other in enumerate(evals) if other is X] or [
+            i for i, other in enumerate(evals) if _same_labels(other.get_label(), self._contents.y)
+        ]
+
+        def is_training(candidate: Any) -> bool:
+            return candidate is train or (candidate.shape == train.shape and candidate == train)
+
+        if not places:
+            if pool is not None:
+                choose_validation(["valid"], lambda _: is_training(pool), None, _HOW)
+            if evals:
+                raise ValueError(f"The callback's validation set is not in eval_set. Pass {_HOW}.")
+            if wishes.stops:
+                choose_validation([], bool, None, _HOW)
+            return None
+        listed = [names[i] for i in places]
+        chosen = choose_validation(
+            listed, lambda i: is_training(evals[places[i]]), wishes.valid_name, _HOW
+        )
+        if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
+            self._contents = pool_contents(evals[places[chosen]])._replace(y=self._contents.y)
+        return listed[chosen]
+
+    @staticmethod
+    def _logged_name(logged: dict[str, Any], params: dict[str, Any]) -> str:
+        """CatBoost respells parameters, and may log a metric with and without weights."""
+        wanted = described(params.get("eval_metric") or params.get("loss_function", "RMSE"))
+        kind = wanted.partition(":")[0]
+        extra = {described(m).partition(":")[0] for m in np.ravel(params.get("custom_metric", []))}
+        same_kind = [name for name in logged if name.partition(":")[0] == kind]
+        rest = [name for name in logged if name.partition(":")[0] not in extra]
+        shared = set(wanted.replace(":", ";").split(";"))
+        return max(
+            same_kind or rest or list(logged),
+            key=lambda name: (name == wanted, len(shared & set(name.replace(":", ";").split(";")))),
+        )
+
+    @property
+    def rounds(self) -> int:
+        return int(self.inherited + self.iteration)
+
+    def check_test(self, X: Any, offset: Any) -> None:
+        pool = X if isinstance(X, catboost.Pool) else None
+        rows, count = (X if pool is not None else self.columns.match(X)).shape
+        if not rows:
+            raise ValueError("it has no rows.")
+        self.columns.check_count(count)
+        if (
+            self.needs_offset
+            and offset is None
+            and not (pool is not None and np.size(pool.get_baseline()))
+        ):
+            raise ValueError("the training Pool has a baseline, so pass test_offset=.")
+
+    def observe(self, info: Any) -> float | None:
+        """This round's score, if CatBoost computed one: `metric_period` makes it skip rounds."""
+        self.iteration = info.iteration
+        if self.valid_name is None:
+            return None
+        values = info.metrics[self.valid_name][self._name]
+        if len(values) <= len(self.scores):
+            return None
+        self.scores[self.rounds] = self._sign * values[-1]
+        return self.scores[self.rounds]
+
+    def finish(self, fitted: Any, valid: Any) -> tuple[CatBoostTrees, Any, Carried]:
+        """The fitted model, the validation features, and what goes with them."""
+        trees = CatBoostTrees.from_fitted(fitted, self.rounds)
+        cut = trees.n_rounds < self.rounds
+        if trees.n_rounds > self.rounds or (cut and not fitted.get_all_params()["use_best_model"]):
+            raise ValueError(
+                f"This model has {trees.n_rounds} rounds, but the callback saw {self.rounds}. "
+                "Pass the model that was trained with it."
+            )
+        if cut:
+            warnings.warn(
+                f"CatBoost kept {trees.n_rounds} of the {self.rounds} rounds it trained, so only "
+                "those are blended. Most of the gain comes from rounds past the best one: train "
+                "with use_best_model=False.",
+                stacklevel=4,
+            )
+        X = valid if not isinstance(valid, tuple | list) else valid[0]
+        contents = (
+            self._contents._replace(offset=None) if isinstance(X, catboost.Pool) else self._contents
+        )
+        return trees.having(needs_offset=self.needs_offset), X, contents
+
+    def logged(self, round: int) -> tuple[str, float]:
+        return self._name, self._sign * self.scores[round]
+
+    def logged_scores(self, rounds: int) -> list[float] | None:
+        """The score of every round, if the log has them all and they are the metric's."""
+        if not self.follows_log or len(self.scores) < self.rounds - self.inherited:
+            return None
+        return [self.scores.get(round, np.nan) for round in range(1, rounds + 1)]
+
+
+def _evaluated_by_object(metric: Any, margins: Array, targets: Targets, link: Link) -> float:
+    approxes = margins.reshape(len(margins), -1).T
+    return float(metric.get_final_error(*metric.evaluate(approxes, targets.y.T, targets.weight)))

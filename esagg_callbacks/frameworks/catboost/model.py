@@ -1,0 +1,260 @@
+"""A trained CatBoost model."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import catboost
+import numpy as np
+
+from ...core.checks import Array, flat_column
+from ...core.metrics import Metric
+from ...core.targets import Targets
+from ..tables import Columns, column_names, is_pandas
+from ..trees import Carried, Facts, Prefix, Trees
+from .objectives import metric_of, objective_of
+
+_KINDS = {
+    "ranking": catboost.CatBoostRanker,
+    "regression": catboost.CatBoostRegressor,
+    "survival": catboost.CatBoostRegressor,
+}
+
+
+class Pooled(NamedTuple):
+    pool: catboost.Pool
+    baseline: Array | float  # which CatBoost adds to every prediction
+    offset: Array | float
+
+
+def pool_contents(pool: catboost.Pool) -> Carried:
+    baseline = np.asarray(pool.get_baseline(), dtype=float)
+    return Carried(
+        np.asarray(pool.get_label()) if pool.has_label() else None,
+        pool.get_weight(),
+        pool.get_group_id_hash(),
+        flat_column(baseline) if baseline.size else None,
+    )
+
+
+def with_plain_categories(frame: Any, categorical: Sequence[int], text: Sequence[int]) -> Any:
+    """CatBoost refuses a missing category, so make it a category of its own."""
+    gaps = [place for place in categorical if frame.iloc[:, place].hasnans] + list(text)
+    frame = frame.copy(deep=False) if gaps else frame
+    for place in gaps:
+        frame.isetitem(place, frame.iloc[:, place].astype(object).fillna("nan").astype(str))
+    return frame
+
+
+def _load(content: bytes, kind: Any = catboost.CatBoost) -> Any:
+    # Of the ways to copy a model, only this one leaves its leaves writable.
+    return kind().load_model(stream=io.BytesIO(content))
+
+
+def _serialized(model: catboost.CatBoost) -> bytes:
+    return bytes(model._serialize_model())
+
+
+def _edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
+    """A model's parameters live in its metadata, where they also decide its link."""
+    metadata = model.get_metadata()
+    params = json.loads(metadata["params"])
+    params[section] = params.get(section, {}) | changes
+    metadata["params"] = json.dumps(params)
+
+
+class CatBoostTrees(Trees):
+    framework = "catboost"
+    file_suffix = "cbm"
+
+    def __init__(self, content: bytes, facts: Facts | None = None) -> None:
+        self._content, self.native = content, _load(content)
+        self.n_rounds = self.native.tree_count_
+        self._params = self.native.get_all_params()
+        self.facts = facts or self._read_facts()
+
+    def _read_facts(self) -> Facts:
+        objective, names = objective_of(self._params), tuple(self.native.feature_names_)
+        outputs = len(self.native.get_leaf_values()) // int(
+            self.native.get_tree_leaf_counts().sum()
+        )
+        labels = np.array(np.asarray(self.native.classes_).tolist())
+        if objective.name == "custom" and len(labels):
+            objective = replace(objective, task="multiclass" if outputs > 1 else "binary")
+        coded = objective.task in ("binary", "multiclass") and len(labels) == max(outputs, 2)
+        soft = objective.name == "CrossEntropy" or "target_border" in self._params
+        columns = Columns(len(names), names)
+        return Facts(objective, outputs, columns, labels if coded and not soft else None)
+
+    @classmethod
+    def from_fitted(cls, fitted: Any, trained_rounds: int | None = None) -> CatBoostTrees:
+        if not isinstance(fitted, catboost.CatBoost) or not fitted.is_fitted():
+            raise ValueError("Expected a fitted CatBoost model: call fit first.")
+        trees = cls(_serialized(fitted))
+        if not trees._params.get("model_shrink_rate") or not trees._params.get("use_best_model"):
+            return trees
+        if trained_rounds is None:
+            raise ValueError(
+                "This model shrinks its trees as it trains (monotone_constraints, langevin, "
+                "posterior_sampling or model_shrink_rate), and use_best_model leaves such a model "
+                "with the wrong bias. Train with use_best_model=False, or with the callback."
+            )
+        # The cut restored the best round's leaves, but left the last round's bias.
+        scale, bias = trees.native.get_scale_and_bias()
+        shrunk = trees._shrinkage(trees.n_rounds, trained_rounds)
+        trees.native.set_scale_and_bias(scale, (np.atleast_1d(bias) / shrunk).tolist())
+        return cls(_serialized(trees.native))
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts) -> CatBoostTrees:
+        return cls(content, facts)
+
+    def to_bytes(self) -> bytes:
+        return self._content
+
+    def export(self) -> catboost.CatBoost:
+        task = self.facts.objective.task
+        return _load(self._content, _KINDS.get(task, catboost.CatBoostClassifier))
+
+    @property
+    def _symmetric(self) -> bool:
+        return bool(self.native._object._is_oblivious())
+
+    def n_trees(self, rounds: int) -> int:
+        return rounds if self._symmetric else self.n_rounds
+
+    def trained_metric(self) -> Metric | None:
+        return metric_of(self._params)
+
+    def _shrinkage(self, start: int, stop: int) -> float:
+        """What training from round `start` to round `stop` multiplied the earlier model by."""
+        if not (rate := self._params.get("model_shrink_rate", 0)):
+            return 1.0
+        if self._params["model_shrink_mode"] == "Decreasing":
+            return float(np.prod(1 - rate / np.arange(start, stop)))
+        return float((1 - rate * self._params["learning_rate"]) ** (stop - start))
+
+    def prefix(self, rounds: int) -> Prefix:
+        return super().prefix(rounds)._replace(gain=1 / self._shrinkage(rounds, self.n_rounds))
+
+    def carried(self, X: Any) -> Carried:
+        return pool_contents(X) if isinstance(X, catboost.Pool) else Carried()
+
+    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
+        targets = super().targets(X, y, sample_weight, group)
+        if "target_border" in self._params:
+            return replace(targets, y=(targets.y > self._params["target_border"]).astype(float))
+        if self.facts.objective.name == "SurvivalAft":  # which writes -1 for an open end
+            return replace(targets, y=np.where(targets.y == -1, [0, np.inf], targets.y))
+        return targets
+
+    @cached_property
+    def _column_kinds(self) -> dict[str, list[int]]:
+        return {
+            f"{kind}_features": getattr(self.native, f"get_{kind}_feature_indices")()
+            for kind in ("cat", "text", "embedding")
+        }
+
+    def _features(self, X: Any) -> Any:
+        X = self.facts.columns.match(X)
+        if (given := column_names(X)) is None:
+            return X
+        categorical, text = (self._column_kinds[f"{kind}_features"] for kind in ("cat", "text"))
+        X = with_plain_categories(X if is_pandas(X) else X.to_pandas(), categorical, text)
+        names = list(self.facts.columns.names or ())
+        return X if given == names else X.set_axis(names, axis=1)
+
+    def prepare(self, X: Any, offset: Any) -> Pooled:
+        baseline = None
+        if isinstance(X, catboost.Pool):
+            self.facts.columns.check_count(X.num_col())
+            rows = X.num_row()
+            if np.size(carried := X.get_baseline()):
+                baseline = flat_column(carried).astype(float)
+        elif rows := (X := self._features(X)).shape[0]:
+            X = catboost.Pool(X, thread_count=self.threads or -1, **self._column_kinds)
+        offsets = self.offset_for(rows, offset, baseline)
+        return Pooled(
+            X if rows else None,
+            0.0 if baseline is None else baseline,
+            0.0 if offsets is None else offsets,
+        )
+
+    def _call(self, pool: catboost.Pool | None, start: int = 0, stop: int = 0) -> Array:
+        if pool is None:
+            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+        threads = self.threads or -1
+        return np.asarray(self.native.predict(pool, "RawFormulaVal", start, stop, threads))
+
+    def cumulative(self, data: Pooled, rounds: Sequence[int]) -> Iterator[Array]:
+        # Segments, because staged_predict crashes the process on a Pool with a baseline.
+        total: Any = data.offset
+        for start, stop in pairwise([0, *map(int, rounds)]):
+            total = total + (self._call(data.pool, start, stop) - data.baseline)
+            yield total
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        data = self.prepare(X, offset)
+        margins = self._call(data.pool)
+        if offset is not None:
+            margins = margins + data.offset
+        return margins if raw else self.facts.objective.link(margins)
+
+    def fold(self, factors: Array) -> CatBoostTrees:
+        model = _load(self._content)
+        if self._symmetric:
+            model.shrink(len(factors))
+        # Trees that are not symmetric cannot be cut off, so the unused ones stay with zero leaves.
+        padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
+        sizes = model.get_tree_leaf_counts().astype(int) * self.facts.outputs
+        model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
+        scale, bias = model.get_scale_and_bias()
+        model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
+        if self._params.get("model_shrink_rate"):
+            _edit_params(model, "boosting_options", model_shrink_rate=0)
+        if "training" in model.get_metadata():  # the history, with its best_iteration
+            del model.get_metadata()["training"]
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def _labelled_like_this(self, model: catboost.CatBoost) -> CatBoostTrees:
+        """Give `model` our objective and class names."""
+        ours, theirs = self.native.get_metadata(), model.get_metadata()
+        for key in list(theirs):
+            del theirs[key]
+        for key in ours:
+            theirs[key] = ours[key]
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def join(self, others: Sequence[CatBoostTrees], shares: Array) -> CatBoostTrees:
+        models = [member.native for member in (self, *others)]
+        try:
+            joined = catboost.sum_models(models, shares.tolist(), ctr_merge_policy="KeepAllTables")
+        except catboost.CatBoostError as error:
+            raise ValueError(f"CatBoost cannot sum them ({error})") from error
+        return self._labelled_like_this(joined)
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> CatBoostTrees:
+        params = {
+            "loss_function": "RMSE" if margins.ndim == 1 else "MultiRMSE",
+            "iterations": rounds,
+            "learning_rate": min(1.5 * rate, 0.7),  # its symmetric trees learn more slowly
+            "depth": min(max(self._params.get("depth", 6), 6), 10),
+            "l2_leaf_reg": 1,
+            "random_strength": 0,
+            "bootstrap_type": "No",
+            "random_seed": seed,
+            "thread_count": self.threads or -1,
+            "allow_writing_files": False,
+            "logging_level": "Silent",
+        }
+        if constraints := self._params.get("monotone_constraints"):
+            params |= {"monotone_constraints": constraints, "model_shrink_rate": 0}
+        names = list(self.native.feature_names_)
+        pool = catboost.Pool(self._features(X), margins, feature_names=names, **self._column_kinds)
+        return self._labelled_like_this(catboost.CatBoost(params).fit(pool))

@@ -1,0 +1,217 @@
+"""Reading a run of `lgb.train` or `lgb.cv`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import lightgbm as lgb
+import numpy as np
+
+from ...core.checks import Array
+from ...core.scoring import Objective
+from ...core.targets import Targets, join_targets, make_targets
+from ..tables import take_rows
+from ..trees import Trees
+from ..watcher import (
+    DISTRIBUTED,
+    FoldState,
+    Watcher,
+    Wishes,
+    caller_locals,
+    choose_validation,
+    script_metric,
+)
+from .fold import LiveFold, cached_scores
+from .model import dataset_contents, facts_of, outline_of
+from .objectives import balanced, first_metric_name, is_own_metric, metric_of, with_class_weights
+
+# Past these, a float64 probability no longer tells the margin it came from.
+_HIGHEST_LOGIT = 34.0
+_LOWEST_LOGIT = -700.0
+
+
+class LightGBMWatcher(Watcher):
+    def __init__(self, env: Any, wishes: Wishes) -> None:
+        self.env = env
+        boosters = env.model.boosters if isinstance(env.model, lgb.CVBooster) else [env.model]
+        first = boosters[0]
+        outline = outline_of(first)
+        if first._network or int(outline.parameters["num_machines"]) > 1:
+            raise ValueError(DISTRIBUTED)
+        dart = outline.parameters["boosting"] == "dart"
+        place = self._choose_set(first, wishes.valid_name, dart)
+        contents = [dataset_contents(booster.valid_sets[place]) for booster in boosters]
+        training = dataset_contents(first.train_set)
+        # With init_model, init_score holds the inherited trees and is no offset of the user's.
+        needs_offset = env.begin_iteration == 0 and training.offset is not None
+        if needs_offset and contents[0].offset is None:
+            raise ValueError("The training set has an init_score, but the validation set has none.")
+        self._offsets = [c.offset if env.begin_iteration == 0 else None for c in contents]
+        self._parts = [make_targets(c.y, c.sample_weight, c.group) for c in contents]
+        self.targets = join_targets(self._parts)
+
+        facts = facts_of(outline)
+        self.outputs, self._native_link = facts.outputs, facts.objective.link
+        trained = make_targets(training.y, training.sample_weight)
+        objective = balanced(facts.objective, outline, lambda: trained.class_counts(2))
+        objective = _with_implied_class_weights(objective, trained, self.targets, facts.outputs)
+        self.objective = objective.with_loss(wishes.loss, facts.outputs)
+        changes = {"objective": self.objective, "needs_offset": needs_offset}
+        self.folds = [LiveFold(booster, place, dart, changes) for booster in boosters]
+
+        script = caller_locals("lightgbm.engine", "train", "cv")
+        self._follow(outline, script.get("feval"), wishes)
+        later = [c for c in script.get("callbacks_after_iter", []) if c.order > 20]
+        self._stoppers = [c for c in later if hasattr(c, "stopping_rounds") and not dart]
+        self._strangers = any(
+            not type(c).__module__.startswith(("lightgbm", "esagg_callbacks"))
+            for c in script.get("callbacks_after_iter", [])
+        )
+        self._best_results: tuple[int, Any] = (env.iteration, env.evaluation_result_list)
+
+    def _choose_set(self, booster: lgb.Booster, wanted: str | None, dart: bool) -> int:
+        names, sets = list(booster.name_valid_sets), list(booster.valid_sets)
+        if any(result[0] == booster._train_data_name for result in self.env.evaluation_result_list):
+            names, sets = [*names, booster._train_data_name], [*sets, booster.train_set]
+
+        def is_training(place: int) -> bool:
+            if sets[place] is booster.train_set:
+                return True
+            # A rebuilt copy. Under DART, reading the training scores would change the run.
+            return np.array_equal(sets[place].get_label(), booster.train_set.get_label()) and (
+                dart or np.allclose(cached_scores(booster, place), cached_scores(booster, -1))
+            )
+
+        how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
+        place = choose_validation(names, is_training, wanted, how)
+        self.valid_name = names[place]
+        return place
+
+    def _follow(self, outline: Any, feval: Any, wishes: Wishes) -> None:
+        """Settle on the metric: the user's, else the first one logged that is not the default."""
+        self.metric, self._logged_name = wishes.metric, first_metric_name(outline)
+        own = self._logged_name is None or is_own_metric(self._logged_name, outline)
+        stated_first = self._logged_name and outline.parameters["first_metric_only"] == "1"
+        if wishes.metric is None and own and feval and not stated_first:
+            self._follow_function(feval if callable(feval) else feval[0])
+        elif wishes.metric is None and not own:
+            self.metric = metric_of(str(self._logged_name), outline)
+        loss = self.objective.loss
+        assert loss is not None
+        differs = wishes.loss is not None or loss.class_weights or loss.name == "one_vs_all"
+        self.follows_log = (
+            wishes.metric is None
+            and self._logged_name is not None
+            and (self.metric is not None or not differs)
+        )
+
+    def _follow_function(self, function: Any) -> None:
+        def first_result(dataset: lgb.Dataset, scores: Array) -> Any:
+            result = function(scores, dataset)
+            return result[0] if isinstance(result, list) else result
+
+        def evaluate(dataset: lgb.Dataset, margins: Array) -> float:
+            return float(first_result(dataset, link(margins))[1])
+
+        link = self._native_link
+        name, _, maximize = first_result(self.folds[0].dataset, self.folds[0].scores())
+        evaluators = [partial(evaluate, fold.dataset) for fold in self.folds]
+        self.metric = script_metric(name, bool(maximize), evaluators, list(map(len, self._parts)))
+        self._logged_name = name
+
+    def current_round(self) -> int:
+        return max(fold.booster.current_iteration() for fold in self.folds)
+
+    def logged_score(self) -> float:
+        wanted, joined = (
+            (self.valid_name, self._logged_name),
+            f"{self.valid_name} {self._logged_name}",
+        )
+        for dataset, name, value, maximize, *_ in self.env.evaluation_result_list:
+            if (dataset, name) == wanted or (dataset, name) == ("cv_agg", joined):
+                return float(-value if maximize else value)
+        raise ValueError(f"LightGBM did not log {self._logged_name!r}. Pass metric=.")
+
+    def is_readable(self) -> bool:
+        return self.folds[0].is_training
+
+    def capture(self) -> Array:
+        return np.concatenate([fold.scores() for fold in self.folds])
+
+    def to_margins(self, scores: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._native_link.inverse(scores)
+
+    def saturated(self, margins: Array) -> Array | bool:
+        link = self._native_link
+        if link.name not in ("sigmoid", "softmax"):
+            return False
+        scaled = margins * link.scale
+        return (scaled > _HIGHEST_LOGIT) | (scaled < _LOWEST_LOGIT)
+
+    def validation_data(self, X_valid: Any) -> list[Any] | None:
+        prepared = []
+        for fold, trees, offset in zip(self.folds, self.trees(), self._offsets, strict=True):
+            rows, source = fold.dataset.used_indices, fold.dataset
+            X = X_valid if X_valid is not None else (source if rows is None else source.reference)
+            X = X.data if isinstance(X, lgb.Dataset) else X
+            if X is None:
+                return None
+            if rows is not None and (len(self.folds) > 1 or np.shape(X)[0] != len(rows)):
+                X = take_rows(X, np.asarray(rows))
+            prepared.append(trees.prepare(X, offset))
+        return prepared
+
+    def states(self) -> list[FoldState]:
+        return [fold.state() for fold in self.folds]
+
+    def trees(self) -> list[Trees]:
+        return [fold.trees() for fold in self.folds]
+
+    def note_best(self) -> None:
+        self._best_results = self.env.iteration, self.env.evaluation_result_list
+
+    def another_may_stop(self) -> bool:
+        """Whether LightGBM's own early stopping, which runs after us, can end this round."""
+        env = self.env
+        return any(
+            env.iteration == env.end_iteration - 1
+            or env.iteration - min(stopper.best_iter, default=env.iteration)
+            >= stopper.stopping_rounds
+            for stopper in self._stoppers
+        )
+
+    def keep_trees(self, scheduled: bool, ending: bool) -> None:
+        """When any callback stops a run, LightGBM deletes the trees after the best round."""
+        if len(self.folds) == 1 and (ending or (scheduled and self._strangers)):
+            self.folds[0].keep_trees()
+
+    def stop(self) -> None:
+        iteration, results = self._best_results
+        if self.folds[0].dart:  # its best round is not a prefix, so it stays whole
+            iteration, results = self.env.iteration, self.env.evaluation_result_list
+        raise lgb.callback.EarlyStopException(iteration, results)
+
+
+def _with_implied_class_weights(
+    objective: Objective, training: Targets, valid: Targets, outputs: int
+) -> Objective:
+    """`class_weight=` reaches LightGBM as training weights that depend on the class alone.
+
+    Weights that undo a downsampling look the same, but leave the weighted training rows, and not
+    the unweighted ones, in the validation set's proportions.
+    """
+    classes = max(outputs, 2)
+    if objective.name not in ("binary", "multiclass", "multiclassova"):
+        return objective
+    if training.weight is None or valid.weight is not None:
+        return objective
+    labels, counts = training.y.astype(int), training.class_counts(classes)
+    totals = np.bincount(labels, training.weight, classes)
+    means = np.where(counts > 0, totals / np.maximum(counts, 1), 1)
+    seen = valid.class_counts(classes) / len(valid)
+    plain, weighted = (np.abs(n / n.sum() - seen).sum() for n in (counts, totals))
+    if np.allclose(means[labels], training.weight) and plain < weighted:
+        return with_class_weights(objective, means)
+    return objective

@@ -1,0 +1,85 @@
+"""One LightGBM booster while it trains."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lightgbm as lgb
+import numpy as np
+
+from ...core.checks import Array
+from ..watcher import FoldState
+from .model import LightGBMTrees
+from .text import ModelText, leaf_values
+
+
+def cached_scores(booster: lgb.Booster, place: int) -> Array:
+    """The scores of a validation set (-1: the training set), in a buffer that LightGBM reuses.
+
+    The public route, `eval_valid`, computes every metric again, which would double their cost.
+    """
+    scores: Array = booster._Booster__inner_predict(data_idx=place + 1)  # type: ignore[attr-defined]
+    return scores
+
+
+class LiveFold:
+    def __init__(self, booster: lgb.Booster, place: int, dart: bool, facts: dict[str, Any]) -> None:
+        self.booster, self.dataset, self.dart = booster, booster.valid_sets[place], dart
+        self._place, self._facts = place, facts
+        self._kept: ModelText | None = None
+        self._probes: list[tuple[int, int, float]] = []
+
+    @property
+    def is_training(self) -> bool:
+        return hasattr(self.booster, "train_set")
+
+    def scores(self) -> Array:
+        return cached_scores(self.booster, self._place)
+
+    def _rounds_from(self, start: int, count: int = -1) -> ModelText:
+        text = self.booster.model_to_string(start_iteration=start, num_iteration=count)
+        return ModelText.parse(text)
+
+    def state(self) -> FoldState:
+        rounds = self.booster.current_iteration()
+        if not self.dart:
+            return FoldState(rounds)
+        # All leaves of a round are rescaled together, so its largest one tells the scale.
+        if (known := len(self._probes)) < rounds:
+            text = self._rounds_from(known)
+            per_round = text.trees_per_round
+            for first in range(0, len(text.trees), per_round):
+                value, tree, leaf = max(
+                    (abs(value), known * per_round + tree, leaf)
+                    for tree in range(first, first + per_round)
+                    for leaf, value in enumerate(leaf_values(text.trees[tree]))
+                )
+                self._probes.append((tree, leaf, value))
+        scales = [
+            abs(self.booster.get_leaf_output(tree, leaf)) if value else 1.0
+            for tree, leaf, value in self._probes[:rounds]
+        ]
+        return FoldState(rounds, np.array(scales))
+
+    def keep_trees(self) -> None:
+        """Bring our copy of the trees up to date, writing out only the new ones."""
+        if self.dart:
+            return
+        if self._kept is None:
+            self._kept = self._rounds_from(0)
+        elif (known := self._kept_rounds) < self.booster.current_iteration():
+            self._kept = self._kept.with_trees(self._kept.trees + self._rounds_from(known).trees)
+
+    @property
+    def _kept_rounds(self) -> int:
+        return len(self._kept.trees) // self._kept.trees_per_round if self._kept else 0
+
+    def trees(self) -> LightGBMTrees:
+        if self.is_training:  # it may yet be changed or cut, so take a copy
+            self.keep_trees()
+            model: ModelText | lgb.Booster = self._kept or self._rounds_from(0)
+        elif self._kept and self._kept_rounds >= self.booster.current_iteration():
+            model = self._kept
+        else:
+            model = self.booster
+        return LightGBMTrees(model).having(**self._facts)

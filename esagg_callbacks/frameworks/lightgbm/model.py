@@ -1,0 +1,262 @@
+"""A trained LightGBM model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import lightgbm as lgb
+import numpy as np
+
+from ...core.checks import Array
+from ...core.metrics import Metric
+from ...core.scoring import Objective
+from ..tables import Columns, is_sparse
+from ..trees import Carried, Converted, Facts, Prefix, Trees, require_equal
+from .features import to_matrix
+from .objectives import balanced, first_metric_name, metric_of, objective_of, with_class_weights
+from .text import ModelText, scale_tree
+
+# LightGBM walks every tree for one row before the next, so a large model keeps falling out of the
+# processor's cache and branch predictor. Small blocks of trees over many rows do not.
+_BLOCK_LEAVES = 1000
+_BLOCK_LEAVES_PER_FEATURE = 25  # each block reads every row again, which wide rows make dear
+_MIN_BLOCKED_ROWS = 256
+_CHUNK_NUMBERS = 2**19
+
+# A booster keeps the range of rounds it is predicting as state, shared between threads.
+_RANGE_LOCK = threading.Lock()
+
+
+def outline_of(booster: lgb.Booster) -> ModelText:
+    """The header and parameters, at the cost of a single round's text."""
+    return ModelText.parse(booster.model_to_string(num_iteration=1))
+
+
+def facts_of(outline: ModelText) -> Facts:
+    names = tuple(outline.header["feature_names"].split(" "))
+    unnamed = names == tuple(f"Column_{place}" for place in range(len(names)))
+    columns = Columns(len(names), None if unnamed else names)
+    return Facts(objective_of(outline), outline.trees_per_round, columns)
+
+
+def dataset_contents(dataset: lgb.Dataset) -> Carried:
+    label, offset = dataset.get_label(), dataset.get_init_score()
+    if offset is not None and np.ndim(offset) == 1 and len(offset) > len(label):
+        offset = np.reshape(offset, (len(label), -1), order="F")
+    sizes = dataset.get_group()
+    group = None if sizes is None else np.repeat(np.arange(len(sizes)), np.asarray(sizes, int))
+    return Carried(label, dataset.get_weight(), group, offset)
+
+
+class LightGBMTrees(Trees):
+    """Holds the model as text or as a booster, and makes the other when it is needed."""
+
+    framework = "lightgbm"
+    file_suffix = "txt"
+    balanced_classes = False  # the wrapper's class_weight="balanced"
+
+    def __init__(self, model: ModelText | lgb.Booster, facts: Facts | None = None) -> None:
+        if isinstance(model, ModelText):
+            self.text = self.outline = model
+            self.n_rounds = len(model.trees) // model.trees_per_round
+        else:
+            self.native, self.outline = model, outline_of(model)
+            self.n_rounds = model.current_iteration()
+        self.facts = facts or facts_of(self.outline)
+        self.rescales_rounds = self.outline.parameters.get("boosting") == "dart"
+        self.extrapolates = self.outline.parameters.get("linear_tree") == "1"
+
+    @cached_property
+    def text(self) -> ModelText:
+        return ModelText.parse(self.native.model_to_string(num_iteration=self.n_rounds))
+
+    @cached_property
+    def native(self) -> lgb.Booster:
+        return self.export()
+
+    @cached_property
+    def _categories(self) -> list[dict[Any, int]]:
+        return [{c: code for code, c in enumerate(column)} for column in self.outline.categories]
+
+    @classmethod
+    def from_fitted(cls, fitted: Any) -> LightGBMTrees:
+        booster = fitted.booster_ if isinstance(fitted, lgb.LGBMModel) else fitted
+        if not isinstance(booster, lgb.Booster):
+            raise TypeError(
+                f"Expected a LightGBM Booster or estimator, got {type(fitted).__name__}."
+            )
+        trees = cls(ModelText.parse(booster.model_to_string(num_iteration=-1)))
+        objective, labels = trees.facts.objective, getattr(fitted, "classes_", None)
+        class_weight = getattr(fitted, "class_weight", None)
+        if isinstance(class_weight, dict) and labels is not None:
+            objective = with_class_weights(objective, [class_weight.get(c, 1) for c in labels])
+        trees.balanced_classes = class_weight == "balanced"
+        return trees.having(objective=objective, labels=labels)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts) -> LightGBMTrees:
+        trees = cls(ModelText.parse(content.decode()), facts)
+        trees.native = trees.export()  # so that a fault shows on loading
+        return trees
+
+    def to_bytes(self) -> bytes:
+        return str(self.text).encode()
+
+    def export(self) -> lgb.Booster:
+        return lgb.Booster(model_str=str(self.text))
+
+    def __getstate__(self) -> dict[str, Any]:
+        held = {
+            name: value for name, value in vars(self).items() if name not in ("native", "_blocks")
+        }
+        return held | {"text": self.text}
+
+    def __copy__(self) -> LightGBMTrees:
+        copied = object.__new__(LightGBMTrees)
+        vars(copied).update(vars(self))
+        return copied
+
+    def n_trees(self, rounds: int) -> int:
+        return rounds * self.facts.outputs
+
+    def trained_metric(self) -> Metric | None:
+        name = first_metric_name(self.outline)
+        return metric_of(name, self.outline) if name else None
+
+    def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
+        return balanced(self.facts.objective, self.outline, class_counts, self.balanced_classes)
+
+    def prefix(self, rounds: int) -> Prefix:
+        # Raw scores of a random forest are the sum of its trees, and its margins their mean.
+        gain = 1 / rounds if "average_output" in self.outline.header else 1.0
+        return super().prefix(rounds)._replace(gain=gain)
+
+    def carried(self, X: Any) -> Carried:
+        if not isinstance(X, lgb.Dataset):
+            return Carried()
+        if X._handle is None:  # constructing it would free its features
+            X = lgb.Dataset(
+                np.zeros((np.shape(X.data)[0], 1)),
+                np.zeros(np.shape(X.data)[0]) if X.label is None else X.label,
+                weight=X.weight,
+                group=X.group,
+                init_score=X.init_score,
+                params={"verbose": -1},
+            ).construct()
+        return dataset_contents(X)
+
+    def _convert(self, X: Any, offset: Any) -> tuple[Any, Array | None]:
+        carried = None
+        if isinstance(X, lgb.Dataset):
+            if X.data is None:
+                raise ValueError(
+                    "This Dataset has freed its features. Pass the array or frame itself, or "
+                    "build the Dataset with free_raw_data=False."
+                )
+            carried, X = self.carried(X).offset, X.get_data() if X._handle else X.data
+        matrix = to_matrix(self.facts.columns.match(X), self._categories)
+        if offset is None and carried is None and not self.facts.needs_offset:
+            return matrix, None
+        return matrix, self.offset_for(matrix.shape[0], offset, carried)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        matrix, offsets = self._convert(X, offset)
+        features = matrix if is_sparse(matrix) else np.ascontiguousarray(matrix)
+        return Converted(features, 0.0 if offsets is None else offsets)
+
+    def _call(self, booster: lgb.Booster, matrix: Any, **options: Any) -> Array:
+        if not matrix.shape[0]:
+            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+        if self.threads is not None:
+            options["num_threads"] = self.threads
+        return booster.predict(matrix, **options)  # type: ignore[return-value]
+
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        total: Any = data.offset
+        for start, stop in pairwise([0, *rounds]):
+            if stop > start:
+                with _RANGE_LOCK:
+                    segment = {"start_iteration": start, "num_iteration": stop - start}
+                    total = total + self._call(
+                        self.native, data.features, raw_score=True, **segment
+                    )
+            yield total
+
+    @cached_property
+    def _blocks(self) -> list[lgb.Booster]:
+        """A booster for each block, so that threads need not share a range."""
+        trees, per_round = self.text.trees, self.facts.outputs
+        leaves = sum(int(tree[len("num_leaves=") : tree.index("\n")]) for tree in trees)
+        wanted = max(_BLOCK_LEAVES, _BLOCK_LEAVES_PER_FEATURE * self.facts.columns.count)
+        size = per_round * max(round(wanted * self.n_rounds / leaves), -(-16 // per_round))
+        if len(trees) < 3 * size:
+            return []
+        parts = [self.text.with_trees(trees[i : i + size]) for i in range(0, len(trees), size)]
+        return [lgb.Booster(model_str=str(ModelText(p.head, p.trees, ""))) for p in parts]
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        matrix, offsets = self._convert(X, offset)
+        if matrix.shape[0] >= _MIN_BLOCKED_ROWS and self._blocks:
+            margins = self._in_blocks(matrix)
+        elif offsets is None and (raw or "objective" in self.outline.header):
+            return self._call(self.native, matrix, raw_score=raw)
+        else:
+            margins = self._call(self.native, matrix, raw_score=True)
+        if offsets is not None:
+            margins += offsets
+        return margins if raw else self.facts.objective.link(margins)
+
+    def _in_blocks(self, matrix: Any) -> Array:
+        rows = max(_CHUNK_NUMBERS // matrix.shape[1], 4096)
+        parts = []
+        for start in range(0, matrix.shape[0], rows):
+            chunk = matrix[start : start + rows]
+            chunk = chunk if is_sparse(chunk) else np.ascontiguousarray(chunk)
+            parts.append(sum(self._call(block, chunk, raw_score=True) for block in self._blocks))
+        return np.concatenate(parts)  # type: ignore[arg-type]
+
+    def fold(self, factors: Array) -> LightGBMTrees:
+        return LightGBMTrees(self.text.scaled(factors), self.facts)
+
+    def join(self, others: Sequence[LightGBMTrees], shares: Array) -> LightGBMTrees:
+        texts = [model.text for model in (self, *others)]
+        require_equal("pandas category orders", [text.categories for text in texts])
+        trees = [
+            scale_tree(tree, share)
+            for text, share in zip(texts, shares.tolist(), strict=True)
+            for tree in text.trees
+        ]
+        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> LightGBMTrees:
+        parameters = self.outline.parameters
+        infos = self.outline.header["feature_infos"].split(" ")
+        categorical = [i for i, info in enumerate(infos) if info != "none" and info[0] != "["]
+        params = {
+            "learning_rate": rate,
+            "num_leaves": max(int(parameters["num_leaves"]), 31),
+            "min_data_in_leaf": 3,
+            "min_data_per_group": 10,
+            "monotone_constraints": parameters["monotone_constraints"] or None,
+            "zero_as_missing": parameters["zero_as_missing"] == "1",
+            "num_threads": self.threads or 0,
+            "seed": seed,
+            "verbose": -1,
+        }
+        matrix = self._convert(X, 0)[0]
+        data = lgb.Dataset(matrix, categorical_feature=categorical, params=params).construct()
+        # LightGBM has no regression with several outputs: fit each, and interleave their rounds.
+        outputs = [
+            ModelText.parse(lgb.train(params, data.set_label(y), rounds).model_to_string()).trees
+            for y in np.ascontiguousarray(margins.reshape(len(margins), -1).T)
+        ]
+        trees = [
+            output[j] if j < len(output) else scale_tree(output[-1], 0)
+            for j in range(max(map(len, outputs)))
+            for output in outputs
+        ]
+        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)

@@ -1,0 +1,116 @@
+"""LightGBM's objectives and metrics in our terms, from the canonical names in the model text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import Array
+from ...core.links import Link
+from ...core.losses import parse_loss
+from ...core.metrics import Metric, parse_metric
+from ...core.scoring import Objective
+from .text import ModelText
+
+# objective: (task, link, loss, the metric that stands for that loss)
+_OBJECTIVES = {
+    "regression": ("regression", "identity", "squared_error", "l2"),
+    "regression_l1": ("regression", "identity", "absolute_error", "l1"),
+    "huber": ("regression", "identity", "huber@{alpha}", "huber"),
+    "fair": ("regression", "identity", "fair@{fair_c}", "fair"),
+    "quantile": ("regression", "identity", "quantile@{alpha}", "quantile"),
+    "mape": ("regression", "identity", "mape@1", "mape"),
+    "poisson": ("regression", "exp", "poisson", "poisson"),
+    "gamma": ("regression", "exp", "gamma", "gamma"),
+    "tweedie": ("regression", "exp", "tweedie@{tweedie_variance_power}", "tweedie"),
+    "binary": ("binary", "sigmoid", "log_loss", "binary_logloss"),
+    "cross_entropy": ("binary", "sigmoid", "log_loss", "cross_entropy"),
+    "cross_entropy_lambda": (
+        "regression",
+        "softplus",
+        "cross_entropy_lambda",
+        "cross_entropy_lambda",
+    ),
+    "multiclass": ("multiclass", "softmax", "multi_log_loss", "multi_logloss"),
+    "multiclassova": ("multiclass", "sigmoid", "one_vs_all", "multi_logloss"),
+    "lambdarank": ("ranking", "identity", "pairwise", None),
+    "rank_xendcg": ("ranking", "identity", "pairwise", None),
+}
+_METRICS = {metric: loss for _, _, loss, metric in _OBJECTIVES.values() if metric} | {
+    "rmse": "rmse",
+    "gamma_deviance": "gamma",
+    "kullback_leibler": "log_loss",
+    "multi_logloss": "multi_log_loss",
+    "binary_error": "error",
+    "multi_error": "error@{multi_error_top_k}",
+    "auc": "auc",
+    "auc_mu": "auc_mu",
+    "average_precision": "average_precision",
+    "r2": "r2",
+}
+
+
+def objective_of(text: ModelText) -> Objective:
+    name, *options = text.header.get("objective", "custom").split()
+    if name not in _OBJECTIVES:
+        return Objective(name)
+    task, link, loss_name, _ = _OBJECTIVES[name]
+    values = dict(option.partition(":")[::2] for option in options)
+    if "sqrt" in values and link == "identity":
+        link = "signed_square"
+    loss = parse_loss(loss_name.format_map(text.parameters))
+    objective = Objective(name, task, Link(link, float(values.get("sigmoid", 1))), loss)
+    if name == "binary":
+        return with_class_weights(objective, [1, float(text.parameters["scale_pos_weight"])])
+    return objective
+
+
+def with_class_weights(objective: Objective, weights: Any) -> Objective:
+    if objective.loss is None or not objective.loss.on_classes:
+        return objective
+    product = np.multiply(weights, objective.loss.class_weights or 1.0)
+    class_weights = tuple(product.tolist()) if np.ptp(product) else None
+    return replace(objective, loss=replace(objective.loss, class_weights=class_weights))
+
+
+def balanced(
+    objective: Objective, text: ModelText, class_counts: Callable[[], Array], always: bool = False
+) -> Objective:
+    """`is_unbalance` weighs each class by the inverse of its count."""
+    if not always and (text.parameters.get("is_unbalance"), objective.name) != ("1", "binary"):
+        return objective
+    counts = np.maximum(class_counts(), 1)
+    return with_class_weights(objective, counts.max() / counts)
+
+
+def is_own_metric(name: str, text: ModelText) -> bool:
+    """Whether `name` is what LightGBM logs for this objective when no metric is asked for."""
+    objective = text.header.get("objective", "custom").split()[0]
+    return objective in _OBJECTIVES and _OBJECTIVES[objective][3] == name
+
+
+def metric_of(name: str, text: ModelText) -> Metric | None:
+    """A built-in metric by the name that LightGBM logs, or None for the objective's own."""
+    if is_own_metric(name, text):
+        return None
+    kind = name.partition("@")[0]
+    if kind == "ndcg" and (gains := text.parameters["label_gain"]):
+        name = f"{name},{gains}"
+    elif kind not in ("ndcg", "map"):
+        if kind not in _METRICS:
+            raise ValueError(f"LightGBM's metric {name!r} is not supported. Pass metric=.")
+        name = _METRICS[kind].format_map(text.parameters)
+    return parse_metric(name)
+
+
+def first_metric_name(text: ModelText) -> str | None:
+    """The first metric asked for. Of ranking's default cutoffs, the last is the least noisy."""
+    name = text.parameters.get("metric", "").split(",")[0]
+    if name in ("ndcg", "map"):
+        return f"{name}@{text.parameters['eval_at'].split(',')[0] or 5}"
+    if name == "multi_error" and (top := text.parameters["multi_error_top_k"]) != "1":
+        return f"{name}@{top}"
+    return None if name in ("", "custom") else name

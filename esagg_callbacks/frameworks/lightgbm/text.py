@@ -1,0 +1,75 @@
+"""LightGBM's model text, split so that trees can be scaled, cut and joined."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_END = "end of trees\n"
+_SCALED = re.compile(r"^(leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff)=(.*)$", re.M)
+_NUMBER = re.compile(r"\S+")
+
+
+@dataclass(frozen=True)
+class ModelText:
+    head: str
+    trees: tuple[str, ...]
+    tail: str
+
+    @classmethod
+    def parse(cls, text: str) -> ModelText:
+        body, end, tail = text.partition("\n" + _END)
+        if not end or not text.startswith("tree\n"):
+            raise ValueError("it does not hold a whole LightGBM model")
+        head, *trees = body.split("\nTree=")
+        # LightGBM aborts the process if tree_sizes is stale, and does without it.
+        head = re.sub(r"\ntree_sizes=.*", "", head)
+        return cls(head, tuple(tree.partition("\n")[2] for tree in trees), tail)
+
+    def __str__(self) -> str:
+        trees = "".join(f"\nTree={number}\n{tree}" for number, tree in enumerate(self.trees))
+        return f"{self.head}{trees}\n{_END}{self.tail}"
+
+    @cached_property
+    def header(self) -> dict[str, str]:
+        return dict(line.partition("=")[::2] for line in self.head.split("\n"))
+
+    @cached_property
+    def parameters(self) -> dict[str, str]:
+        return dict(re.findall(r"^\[(\w+): (.*)\]$", self.tail, re.M))
+
+    @cached_property
+    def categories(self) -> list[list[Any]]:
+        """The categories of each categorical pandas column, in the order of their codes."""
+        _, found, value = self.tail.rpartition("\npandas_categorical:")
+        return (json.loads(value) if found else None) or []
+
+    @property
+    def trees_per_round(self) -> int:
+        return int(self.header["num_tree_per_iteration"])
+
+    def scaled(self, factors: np.ndarray[Any, Any]) -> ModelText:
+        """A plain sum of scaled trees, also where the original averaged or rescaled them."""
+        per_tree = np.repeat(factors, self.trees_per_round).tolist()
+        trees = tuple(map(scale_tree, self.trees, per_tree))
+        tail = re.sub(r"\[boosting: \w+\]", "[boosting: gbdt]", self.tail)
+        return ModelText(self.head.replace("\naverage_output", ""), trees, tail)
+
+    def with_trees(self, trees: tuple[str, ...]) -> ModelText:
+        return replace(self, trees=trees)
+
+
+def scale_tree(tree: str, factor: float) -> str:
+    def scale_line(line: re.Match[str]) -> str:
+        return f"{line[1]}={_NUMBER.sub(lambda n: repr(float(n[0]) * factor), line[2])}"
+
+    return tree if factor == 1 else _SCALED.sub(scale_line, tree)
+
+
+def leaf_values(tree: str) -> list[float]:
+    return [float(v) for v in tree.partition("\nleaf_value=")[2].partition("\n")[0].split()]

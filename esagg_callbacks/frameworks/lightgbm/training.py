@@ -1,0 +1,82 @@
+"""Training one member of an estimator's portfolio with LightGBM."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from typing import Any
+
+import lightgbm as lgb
+
+from ..training import MAX_ROUNDS, Job, Rows
+
+_ROUND_ALIASES = (
+    "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
+    "num_boost_round max_iter"
+).split()
+_STOPPING_ALIASES = (
+    "early_stopping_round early_stopping_rounds early_stopping n_iter_no_change".split()
+)
+
+
+def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
+    """`estimator` is an unfitted wrapper, or a dict of parameters."""
+    callback = job.make_callback()
+    if isinstance(estimator, dict):
+        return _train(estimator, job, callback), callback
+    given = estimator.get_params()
+    changes: dict[str, Any] = {name: 0 for name in _STOPPING_ALIASES if name in given}
+    if job.rounds is not None:
+        changes |= {name: job.rounds for name in [*_ROUND_ALIASES, "n_estimators"] if name in given}
+    if given["random_state"] is None:
+        changes["random_state"] = job.seed
+    if not given.keys() & {"verbose", "verbosity"}:
+        changes["verbose"] = -1
+    estimator.set_params(n_jobs=job.threads, **changes)
+    valid: dict[str, Any] = {"eval_set": [(job.valid.X, job.valid.y)]}
+    if "eval_X" in inspect.signature(estimator.fit).parameters:  # which deprecates eval_set
+        valid = {"eval_X": job.valid.X, "eval_y": job.valid.y}
+    estimator.fit(
+        job.train.X,
+        job.train.y,
+        sample_weight=job.train.weight,
+        eval_sample_weight=None if job.valid.weight is None else [job.valid.weight],
+        callbacks=[callback],
+        **valid,
+    )
+    return None, callback
+
+
+def _dataset(rows: Rows, max_bin: int, threads: int, reference: Any = None) -> lgb.Dataset:
+    """Binned once for all members. Training changes a Dataset, so each thread has its own."""
+    key = threading.get_ident(), max_bin, reference
+    if key not in rows.cache:
+        params = {"max_bin": max_bin, "feature_pre_filter": False, "min_data_in_bin": 1}
+        params |= {"data_random_seed": 1, "num_threads": threads, "verbose": -1}
+        dataset = lgb.Dataset(
+            rows.X,
+            rows.y,
+            reference=reference,
+            weight=rows.weight,
+            params=params,
+            free_raw_data=False,
+        )
+        rows.cache[key] = dataset.construct()
+    return rows.cache[key]
+
+
+def _train(member: dict[str, Any], job: Job, callback: Any) -> None:
+    train = _dataset(job.train, member["max_bin"], job.threads)
+    valid = _dataset(job.valid, member["max_bin"], job.threads, train)
+    params = train.get_params() | member
+    params |= {"num_threads": job.threads, "seed": job.seed, "verbose": -1}
+    params |= {"deterministic": True, "force_col_wise": True}
+    if job.classes:
+        # Without a cap, leaves of nearly pure nodes can grow without bound.
+        params |= {"objective": "binary", "max_delta_step": 3}
+    if job.classes > 2:
+        params |= {"objective": "multiclass", "num_class": job.classes}
+    if job.rounds is not None:
+        params["metric"] = "None"
+    rounds = job.rounds or MAX_ROUNDS
+    lgb.train(params, train, rounds, [valid], callbacks=[callback], keep_training_booster=True)

@@ -1,0 +1,212 @@
+"""What the rest of the package needs from a trained model, whatever its framework."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..core.checks import Array, flat_column
+from ..core.metrics import Metric
+from ..core.scoring import CLASSIFICATION, Objective
+from ..core.targets import Targets, make_targets
+from .tables import Columns
+
+T = TypeVar("T", bound="Trees")
+
+
+class Prefix(NamedTuple):
+    """The model of one checkpoint: `gain * sum(scales[j] * round j)` over the first `rounds`."""
+
+    rounds: int
+    gain: float = 1.0
+    scales: Array | None = None  # DART rescales earlier rounds as it trains
+
+    def factors(self) -> Array:
+        return self.gain * (np.ones(self.rounds) if self.scales is None else self.scales)
+
+
+class Carried(NamedTuple):
+    """What a Dataset, DMatrix or Pool holds besides features."""
+
+    y: Any = None
+    sample_weight: Any = None
+    group: Any = None
+    offset: Any = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known about a model and is not, or not reliably, in its own file."""
+
+    objective: Objective
+    outputs: int
+    columns: Columns
+    labels: Array | None = None  # class names, where they are not 0..C-1
+    needs_offset: bool = False
+    missing: float | None = None  # XGBoost's `missing=`, unless it is NaN
+    monotone: str | None = None  # XGBoost's `monotone_constraints`
+
+    @property
+    def classes(self) -> Array | None:
+        if self.objective.task not in CLASSIFICATION:
+            return None
+        return np.arange(max(self.outputs, 2)) if self.labels is None else self.labels
+
+
+class Trees(ABC):
+    """A trained model that nothing changes any more. Margins have shape (rows[, outputs])."""
+
+    framework: ClassVar[str]
+    file_suffix: ClassVar[str]
+    facts: Facts
+    n_rounds: int
+    threads: int | None = None
+    extrapolates = False  # linear leaves, which are not bounded by the training labels
+    rescales_rounds = False  # DART: a prefix of the final model is not an earlier model
+
+    @classmethod
+    @abstractmethod
+    def from_fitted(cls: type[T], fitted: Any) -> T:
+        """From the framework's booster or its scikit-learn wrapper."""
+
+    @classmethod
+    @abstractmethod
+    def from_bytes(cls: type[T], content: bytes, facts: Facts) -> T: ...
+
+    @abstractmethod
+    def to_bytes(self) -> bytes:
+        """The framework's own file."""
+
+    @abstractmethod
+    def export(self) -> Any:
+        """A new native model, which the caller owns."""
+
+    @abstractmethod
+    def n_trees(self, rounds: int) -> int:
+        """Trees in the model that `fold` makes of the first `rounds`."""
+
+    @abstractmethod
+    def trained_metric(self) -> Metric | None:
+        """The metric that the user gave the framework, unless it is the objective's own."""
+
+    @abstractmethod
+    def carried(self, X: Any) -> Carried: ...
+
+    @abstractmethod
+    def prepare(self, X: Any, offset: Any) -> Any:
+        """Convert rows once, for `cumulative`."""
+
+    @abstractmethod
+    def cumulative(self, data: Any, rounds: Sequence[int]) -> Iterator[Array]:
+        """The sum of the first rounds, offset included, walking each tree once."""
+
+    @abstractmethod
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        """The whole of a folded model, by the fastest route. Safe in several threads."""
+
+    @abstractmethod
+    def fold(self: T, factors: Array) -> T:
+        """An ordinary model of the first `len(factors)` rounds, each multiplied by its factor."""
+
+    @abstractmethod
+    def join(self: T, others: Sequence[T], shares: Array) -> T:
+        """One model for the weighted mean of folded models, this one first, or a ValueError."""
+
+    @abstractmethod
+    def student(self: T, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> T:
+        """A new model with this one's link and constraints, fitted to `margins`."""
+
+    def prefix(self, rounds: int) -> Prefix:
+        """The model as it stood after `rounds`."""
+        if rounds > self.n_rounds:
+            raise ValueError(
+                f"Round {rounds} is past the end of the model, which holds {self.n_rounds}. "
+                "Early stopping may have cut off the later trees."
+            )
+        if self.rescales_rounds and rounds < self.n_rounds:
+            raise ValueError(
+                "DART rescales earlier trees as it trains, so the finished model no longer holds "
+                "its checkpoints. Train with the callback, which records them."
+            )
+        return Prefix(rounds)
+
+    def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
+        """The objective, with class weights that only the counts of the classes can tell."""
+        return self.facts.objective
+
+    def having(self: T, **facts: Any) -> T:
+        changed = copy.copy(self)
+        changed.facts = replace(self.facts, **facts)
+        return changed
+
+    def with_threads(self: T, threads: int | None) -> T:
+        changed = copy.copy(self)
+        changed.threads = threads
+        return changed
+
+    def adapted_to(self: T, X: Any) -> T:
+        """This model, with whatever its validation data says about how to read features."""
+        return self
+
+    def staged(self, data: Any, prefixes: Sequence[Prefix]) -> Iterator[Array]:
+        """The margins of each checkpoint."""
+        if prefixes[0].scales is not None:
+            for prefix in prefixes:
+                folded = self.fold(prefix.factors()).with_threads(self.threads)
+                yield from folded.cumulative(data, [prefix.rounds])
+            return
+        totals = self.cumulative(data, [prefix.rounds for prefix in prefixes])
+        for prefix, total in zip(prefixes, totals, strict=True):
+            if prefix.gain != 1:  # an offset is no part of what a gain multiplies
+                total = prefix.gain * total + (1 - prefix.gain) * getattr(data, "offset", 0)
+            yield total
+
+    def offset_for(self, rows: int, offset: Any, carried: Any = None) -> Array | None:
+        """The offset in the shape of the margins, from the argument or else from the data."""
+        if offset is not None and carried is not None:
+            raise ValueError("The data already carries an offset, so leave out offset=.")
+        offset = carried if offset is None else offset
+        if offset is None:
+            if self.facts.needs_offset:
+                raise ValueError(
+                    "This model was trained with an offset (init_score, base_margin or baseline). "
+                    "Pass offset=, or test_offset= for X_test; 0 is allowed."
+                )
+            return None
+        shape = (rows, self.facts.outputs) if self.facts.outputs > 1 else (rows,)
+        values = flat_column(offset).astype(float)
+        if values.shape not in ((), shape):
+            raise ValueError(f"offset must be a number or have shape {shape}, got {values.shape}.")
+        if not np.isfinite(values).all():
+            raise ValueError("offset holds NaN or infinite values.")
+        return np.broadcast_to(values, shape)
+
+    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
+        """The arguments, completed by what `X` carries."""
+        carried = self.carried(X)
+        if y is None and carried.y is None:
+            raise ValueError("The validation rows have no labels: pass y_valid.")
+        return make_targets(
+            carried.y if y is None else y,
+            carried.sample_weight if sample_weight is None else sample_weight,
+            carried.group if group is None else group,
+            classes=self.facts.labels,
+            censored=self.facts.objective.task == "survival",
+        )
+
+
+class Converted(NamedTuple):
+    """Rows for a framework whose segments simply add up."""
+
+    features: Any
+    offset: Array | float
+
+
+def require_equal(what: str, values: Sequence[Any]) -> None:
+    if any(value != values[0] for value in values):
+        raise ValueError(f"their {what} differ")

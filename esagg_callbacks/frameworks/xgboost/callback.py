@@ -1,0 +1,188 @@
+"""Reading a run of `xgb.train` or `xgb.cv`."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+
+from ...core.checks import Array
+from ...core.targets import join_targets, make_targets
+from ..trees import Trees
+from ..watcher import (
+    DISTRIBUTED,
+    FoldState,
+    Watcher,
+    Wishes,
+    caller_locals,
+    choose_validation,
+    script_metric,
+)
+from .document import dart_weights
+from .model import XGBoostTrees, dmatrix_contents, missing_of, uses_dropout
+from .objectives import Config, config_of, is_builtin_metric, metric_of, objective_of, outputs_of
+
+_HOW = "evals=[(valid, 'valid')], or eval_set= to a scikit-learn estimator"
+
+
+def accept_as_callback(kind: type) -> None:
+    """XGBoost takes only instances of its own base class, which we cannot import up front."""
+    xgb.callback.TrainingCallback.register(kind)
+
+
+def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
+    return np.asarray(booster.predict(data, output_margin=True, validate_features=False))
+
+
+class XGBoostWatcher(Watcher):
+    """Made after the first round, when the booster knows its outputs and metrics."""
+
+    def __init__(self, model: Any, log: dict[str, Any], wishes: Wishes) -> None:
+        self._model, self._log = model, log
+        script = caller_locals("xgboost.training", "train", "cv")
+        if hasattr(model, "cvfolds"):
+            self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
+            choose_validation(["train", "test"], lambda i: i == 0, wishes.valid_name, _HOW)
+            self.valid_name, train = "test", model.cvfolds[0].dtrain
+        else:
+            train = script.get("dtrain")
+            self._folds = [(model, self._choose_set(script.get("evals") or [], train, wishes))]
+        booster, valid = self._folds[0]
+        config = config_of(booster)
+        contents = [dmatrix_contents(data) for _, data in self._folds]
+        if contents[0].y is None:
+            raise ValueError("The validation DMatrix has no labels.")
+        needs_offset = bool((valid if train is None else train).get_base_margin().size)
+        if needs_offset and contents[0].offset is None:
+            raise ValueError("The training set has a base_margin, but the validation set has none.")
+        self.outputs, self._dart = outputs_of(config), uses_dropout(config)
+        own = objective_of(config, custom=callable(script.get("obj")))
+        self.objective = own.with_loss(wishes.loss, self.outputs)
+        self._facts = {
+            "objective": self.objective,
+            "needs_offset": needs_offset,
+            "missing": missing_of(script.get("dtrain", valid)),
+        }
+        censored = own.task == "survival"
+        self._parts = [make_targets(*c[:3], censored=censored) for c in contents]
+        self.targets = join_targets(self._parts)
+        self._follow(config, script, wishes)
+
+    @staticmethod
+    def refuse_distributed() -> None:
+        if xgb.collective.is_distributed():
+            raise ValueError(DISTRIBUTED)
+
+    def _choose_set(self, evals: list[Any], train: Any, wishes: Wishes) -> xgb.DMatrix:
+        if wishes.valid is not None:
+            if not isinstance(wishes.valid, xgb.DMatrix):
+                raise TypeError(f"valid must be a DMatrix, got {type(wishes.valid).__name__}.")
+            listed = [pair for pair in evals if pair[0] is wishes.valid]
+            if not listed and isinstance(wishes.valid, xgb.QuantileDMatrix):
+                raise ValueError("List a QuantileDMatrix in evals=, where XGBoost checks its bins.")
+            evals = listed[:1] or [(wishes.valid, "")]
+
+        def is_training(place: int) -> bool:
+            data = evals[place][0]
+            return data is train or (
+                train is not None
+                and data.num_row() == train.num_row()
+                and np.array_equal(data.get_label(), train.get_label())
+                and np.allclose(_margins(self._model, data), _margins(self._model, train))
+            )
+
+        place = choose_validation([name for _, name in evals], is_training, wishes.valid_name, _HOW)
+        data: xgb.DMatrix = evals[place][0]
+        self.valid_name = evals[place][1]
+        return data
+
+    def _follow(self, config: Config, script: dict[str, Any], wishes: Wishes) -> None:
+        """Settle on the metric: the user's, else the one that early stopping would follow."""
+        stoppers = script.get("callbacks") or []
+        stopper = next((c for c in stoppers if isinstance(c, xgb.callback.EarlyStopping)), None)
+        logged = list(self._log.get(self.valid_name, {}))
+        builtin = [metric["name"] for metric in config["metrics"]]
+        name = (stopper and stopper.metric_name) or (logged or builtin or [None])[-1]
+        self.metric, self._logged_name = wishes.metric, name
+        function = script.get("custom_metric") or script.get("feval")
+        custom = callable(script.get("obj"))
+        asked = "eval_metric" in dict(script.get("params") or {}) or script.get("metrics")
+        if wishes.metric is None and name is not None:
+            if function is not None and (name not in builtin or not is_builtin_metric(name)):
+                stated = script.get("maximize") if wishes.maximize is None else wishes.maximize
+                maximize = self._direction(name, stated, stopper)
+                self._follow_function(function, name, maximize, custom or bool(script.get("feval")))
+            elif asked or self.objective.task == "ranking" or self.objective.link.name == "step":
+                self.metric = metric_of(name, config)
+        loss = self.objective.loss
+        assert loss is not None
+        differs = (
+            wishes.loss is not None
+            or loss.class_weights
+            or self.objective.name in ("reg:logistic", "binary:logitraw")  # logged on another scale
+        )
+        self.follows_log = (
+            wishes.metric is None and name in logged and (self.metric is not None or not differs)
+        )
+
+    def _direction(self, name: str, stated: bool | None, stopper: Any) -> bool:
+        if stated is None and stopper is not None:
+            # The script's own early stopping settles the direction when it first runs.
+            probe = copy.deepcopy(stopper)
+            probe.after_iteration(SimpleNamespace(set_attr=lambda **_: None), 0, self._log)
+            stated = probe.maximize
+        if stated is None:
+            raise ValueError(
+                f"Is the custom metric {name!r} better high or low? "
+                "Pass maximize=True or False to the callback."
+            )
+        return stated
+
+    def _follow_function(self, function: Any, name: str, maximize: bool, raw: bool) -> None:
+        def evaluate(data: xgb.DMatrix, margins: Array) -> float:
+            if raw or objective.name == "binary:logitraw":
+                values = margins
+            elif objective.name == "multi:softmax":
+                values = margins.argmax(axis=1)
+            else:
+                values = objective.link(margins)
+            result = function(values.astype(np.float32), data)
+            return float(dict(result if isinstance(result, list) else [result])[name])
+
+        objective = self.objective
+        evaluators = [partial(evaluate, data) for _, data in self._folds]
+        self.metric = script_metric(name, maximize, evaluators, list(map(len, self._parts)))
+
+    def watches(self, model: Any) -> bool:
+        return model is self._model
+
+    def current_round(self) -> int:
+        return int(self._folds[0][0].num_boosted_rounds())
+
+    def logged_score(self) -> float:
+        value = self._log[self.valid_name][self._logged_name][-1]
+        sign = self.metric.sign if self.metric else 1
+        return sign * float(value[0] if isinstance(value, tuple) else value)
+
+    def capture(self) -> Array:
+        parts = [_margins(booster, data) for booster, data in self._folds]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def states(self) -> list[FoldState]:
+        rounds = self.current_round()
+        if not self._dart:
+            return [FoldState(rounds)] * len(self._folds)
+        weights = (dart_weights(booster) for booster, _ in self._folds)
+        return [FoldState(rounds, np.ones(rounds) if w is None else w) for w in weights]
+
+    def trees(self) -> list[Trees]:
+        return [XGBoostTrees.from_fitted(bst).having(**self._facts) for bst, _ in self._folds]
+
+    def mark_best(self, round: int, score: float) -> None:
+        """Leave what XGBoost's own early stopping leaves."""
+        sign = self.metric.sign if self.metric else 1
+        self._model.set_attr(best_iteration=str(round - 1), best_score=str(sign * score))

@@ -1,0 +1,262 @@
+"""A trained XGBoost model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xgboost as xgb
+
+from ...core.checks import Array
+from ...core.metrics import Metric
+from ..tables import Columns, column_names, is_pandas
+from ..trees import Carried, Facts, Trees, require_equal
+from . import document
+from .objectives import (
+    VERSION,
+    Config,
+    applies_link,
+    config_of,
+    metric_of,
+    objective_of,
+    outputs_of,
+)
+
+
+def dmatrix_contents(data: xgb.DMatrix) -> Carried:
+    def per_row(values: Array) -> Array | None:
+        return values.reshape(data.num_row(), -1) if values.size else None
+
+    y = per_row(data.get_label())
+    if (lower := data.get_float_info("label_lower_bound")).size:
+        y = np.column_stack([lower, data.get_float_info("label_upper_bound")])
+    weight, sizes = data.get_weight(), np.diff(data.get_uint_info("group_ptr")).astype(int)
+    group = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
+    if group is not None and len(weight) == len(sizes):
+        weight = weight[group]
+    return Carried(y, weight if weight.size else None, group, per_row(data.get_base_margin()))
+
+
+def missing_of(source: Any) -> float | None:
+    missing = getattr(source, "missing", None)
+    return None if missing is None or np.isnan(missing) else float(missing)
+
+
+def uses_dropout(config: Config) -> bool:
+    dart = config["gradient_booster"].get("dart_train_param", {})
+    dropping = float(dart.get("rate_drop", 0)) or int(dart.get("one_drop", 0))
+    return bool(dropping) or config["gradient_booster"]["name"] == "dart"
+
+
+def _tree_settings(config: Config) -> Config:
+    booster: Config = config["gradient_booster"]
+    return dict(booster.get("gbtree", booster))
+
+
+class XGBoostTrees(Trees):
+    """Holds the model's bytes, and loads a booster of its own when one is needed."""
+
+    framework = "xgboost"
+    file_suffix = "json"
+
+    def __init__(self, content: bytes, n_rounds: int, facts: Facts, config: Config) -> None:
+        self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
+
+    @classmethod
+    def from_fitted(cls, fitted: Any) -> XGBoostTrees:
+        booster = fitted.get_booster() if isinstance(fitted, xgb.XGBModel) else fitted
+        if not isinstance(booster, xgb.Booster):
+            raise TypeError(
+                f"Expected an XGBoost Booster or estimator, got {type(fitted).__name__}."
+            )
+        config, names = config_of(booster), booster.feature_names
+        facts = Facts(
+            objective_of(config, custom=callable(getattr(fitted, "objective", None))),
+            outputs_of(config),
+            Columns(booster.num_features(), None if names is None else tuple(names)),
+            missing=missing_of(fitted),
+            monotone=_tree_settings(config)["tree_train_param"]["monotone_constraints"],
+        )
+        content = bytes(booster.save_raw("ubj"))
+        trees = cls(content, booster.num_boosted_rounds(), facts, config)
+        if b"weight_drop" in content:  # a loaded model's configuration does not tell
+            weights = document.dart_weights(booster)
+            trees.rescales_rounds = weights is not None and bool((weights != 1).any())
+        return trees
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts) -> XGBoostTrees:
+        json.loads(content)  # XGBoost's parser can crash on what is not JSON
+        booster = xgb.Booster(model_file=bytearray(content))
+        trees = cls(content, booster.num_boosted_rounds(), facts, config_of(booster))
+        trees.native = booster
+        return trees
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.native.save_raw("json"))
+
+    def export(self) -> xgb.Booster:
+        return xgb.Booster(model_file=bytearray(self._content))
+
+    @cached_property
+    def native(self) -> xgb.Booster:
+        booster = self.export()
+        booster.set_param("nthread", self.threads or self._config["generic_param"]["nthread"])
+        return booster
+
+    def with_threads(self, threads: int | None) -> XGBoostTrees:
+        changed = super().with_threads(threads)
+        vars(changed).pop("native", None)
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "native"}
+
+    def n_trees(self, rounds: int) -> int:
+        counts = _tree_settings(self._config)["gbtree_model_param"]
+        return rounds * int(counts["num_trees"]) // self.n_rounds
+
+    def trained_metric(self) -> Metric | None:
+        metrics = self._config["metrics"]
+        return metric_of(metrics[-1]["name"], self._config) if metrics else None
+
+    def carried(self, X: Any) -> Carried:
+        return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
+
+    def adapted_to(self, X: Any) -> XGBoostTrees:
+        return self.having(missing=missing_of(X)) if isinstance(X, xgb.DMatrix) else self
+
+    @cached_property
+    def _categorical(self) -> list[int]:
+        return [place for place, kind in enumerate(self.native.feature_types or []) if kind == "c"]
+
+    def _features(self, X: Any) -> Any:
+        X = self.facts.columns.match(X)
+        if column_names(X) is None:
+            return X.astype(np.float32) if X.dtype == object else X
+        if not is_pandas(X) and (VERSION < (3, 1) or self._categorical):
+            X = X.to_pandas()
+        if self._categorical and VERSION >= (3, 1):  # which recodes categories by their names
+            texts = [n for n, t in X.dtypes.items() if t.kind == "O" and t.name != "category"]
+            X = X.astype(dict.fromkeys(texts, "category")) if texts else X
+        return X
+
+    @property
+    def _missing(self) -> float:
+        return np.nan if self.facts.missing is None else self.facts.missing
+
+    def prepare(self, X: Any, offset: Any) -> xgb.DMatrix:
+        if not isinstance(X, xgb.DMatrix):
+            X = self._features(X)
+            return xgb.DMatrix(
+                X,
+                base_margin=self.offset_for(X.shape[0], offset),
+                missing=self._missing,
+                enable_categorical=True,
+                nthread=self.threads,
+            )
+        columns = self.facts.columns
+        columns.check_count(X.num_col())
+        if columns.names and X.feature_names and tuple(X.feature_names) != columns.names:
+            raise ValueError(
+                f"The DMatrix has the features {X.feature_names}, but the model expects "
+                f"{list(columns.names)}. Pass the frame itself to have them matched by name."
+            )
+        carried = X.get_base_margin()
+        carried = carried.reshape(X.num_row(), -1) if carried.size else None
+        base_margin = self.offset_for(X.num_row(), offset, carried)
+        if offset is not None:
+            X = X.slice(np.arange(X.num_row()))  # a copy: the user's DMatrix stays as it is
+            X.set_base_margin(base_margin)
+        return X
+
+    def _shaped(self, values: Array) -> Array:
+        return values.reshape((-1, self.facts.outputs) if self.facts.outputs > 1 else -1)
+
+    def cumulative(self, data: xgb.DMatrix, rounds: Sequence[int]) -> Iterator[Array]:
+        # XGBoost caches the last prefix of a DMatrix, and walks only the trees after it.
+        for stop in rounds:
+            options = {"iteration_range": (0, int(stop)), "validate_features": False}
+            yield self._shaped(self.native.predict(data, output_margin=True, **options))
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        linked = not raw and applies_link(self.facts.objective.name)
+        if isinstance(X, xgb.DMatrix):
+            data = self.prepare(X, offset)
+            values = self.native.predict(data, output_margin=not linked, validate_features=False)
+        elif not (X := self._features(X)).shape[0]:
+            values = np.empty(0, np.float32)
+        else:
+            values = self.native.inplace_predict(
+                X,
+                predict_type="value" if linked else "margin",
+                base_margin=self.offset_for(X.shape[0], offset),
+                missing=self._missing,
+                validate_features=False,
+            )
+        values = self._shaped(values)
+        return values if raw or linked else self.facts.objective.link(values)
+
+    def _from_document(self, model: document.Document) -> XGBoostTrees:
+        forest = document.forest(model)
+        settings = _tree_settings(self._config) | {
+            "gbtree_model_param": forest["gbtree_model_param"]
+        }
+        rounds = len(forest["iteration_indptr"]) - 1
+        config = self._config | {"gradient_booster": settings}
+        return XGBoostTrees(document.write(model), rounds, self.facts, config)
+
+    def fold(self, factors: Array) -> XGBoostTrees:
+        model = document.read(self.native)
+        document.scale(document.forest(model), factors)
+        return self._from_document(model)
+
+    def _intercept(self) -> Array:
+        """On the scale of the margins. An offset takes its place."""
+        if self.facts.needs_offset:
+            return np.zeros(self.facts.outputs)
+        row = np.full((1, self.facts.columns.count), np.nan)
+        silent = self.fold(np.zeros(1)).native
+        return np.ravel(silent.inplace_predict(row, predict_type="margin", validate_features=False))
+
+    def join(self, others: Sequence[XGBoostTrees], shares: Array) -> XGBoostTrees:
+        members = (self, *others)
+        models = [document.read(member.native) for member in members]
+        first, *rest = forests = [document.forest(model) for model in models]
+        require_equal("category encodings", [forest.get("cats") for forest in forests])
+        require_equal("num_parallel_tree or multi_strategy", list(map(document.layout, forests)))
+        require_equal("missing= values", [member.facts.missing for member in members])
+        for forest, member, share in zip(forests, members, shares, strict=True):
+            document.scale(forest, np.full(member.n_rounds, share))
+        intercepts = np.array([member._intercept() for member in members], dtype=float)
+        document.shift(first, shares @ intercepts - intercepts[0])
+        for forest in rest:
+            document.extend(first, forest)
+        return self._from_document(models[0])
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> XGBoostTrees:
+        settings = _tree_settings(self._config)["tree_train_param"]
+        params = {
+            "eta": rate,
+            "max_depth": max(int(settings["max_depth"]), 6),
+            "monotone_constraints": self.facts.monotone or "()",
+            "base_score": 0,
+            "nthread": self.threads or 0,
+            "seed": seed,
+        }
+        mean = margins.reshape(len(margins), -1).mean(axis=0)
+        data = xgb.DMatrix(
+            self._features(X),
+            margins - mean,
+            missing=self._missing,
+            feature_types=self.native.feature_types,
+            enable_categorical=True,
+        )
+        fitted = document.read(xgb.train(params, data, rounds))
+        document.shift(document.forest(fitted), mean - self._intercept())
+        model = document.read(self.native)
+        model["learner"]["gradient_booster"] = fitted["learner"]["gradient_booster"]
+        return self._from_document(model)

@@ -1,0 +1,186 @@
+"""Recording a run while it trains."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .core.online import RunningBlends
+from .core.recorder import Checkpoint, Recorder, Shelf, merged
+from .core.recording import Recording
+from .core.scoring import Scoring
+from .core.stopping import Patience, Progress
+from .core.weighting import Weighting
+from .frameworks.watcher import Transient, Watcher
+from .history import History
+from .replay import Settings, prepare_test
+from .runs import Fold, OnlineRun, Run, mean_test_margins
+
+
+class LiveRun:
+    """Made after the first round, which is when bad input is refused."""
+
+    def __init__(
+        self,
+        watcher: Watcher,
+        settings: Settings,
+        patience: Patience | None,
+        weighting: Weighting,
+        online: bool,
+        test: tuple[Any, Any],
+    ) -> None:
+        self.watcher, self._weighting = watcher, weighting
+        objective, targets = watcher.objective, watcher.targets
+        assert objective.loss is not None
+        first = watcher.to_margins(self._capture(1).margins)
+        self.scoring = Scoring.checked(
+            objective.loss, objective.link, watcher.metric, first, targets
+        )
+        self._follows_log = watcher.follows_log and not self.scoring.replaced(watcher.metric)
+        self._test_data, test_bytes = None, 0
+        if any(part is not None for part in test):
+            self._test_data, test_bytes = prepare_test(watcher.trees()[0], *test)
+        folds = len(watcher.states())
+        size = first.nbytes + test_bytes * (folds + (folds > 1))
+        self._store: RunningBlends | Shelf = (
+            self._new_blends() if online else Shelf.within(settings.memory_limit, size)
+        )
+        self.recorder = Recorder(settings.schedule, Progress(patience), self, watcher.to_margins)
+        self.history = History(weighting)
+        self._saturated_rounds: set[int] = set()
+        self._snapshot: tuple[int, Run | OnlineRun] | None = None
+
+    def _new_blends(self) -> RunningBlends:
+        return RunningBlends(self.watcher.targets, self.scoring, self._weighting)
+
+    def _capture(self, round: int) -> Checkpoint:
+        return Checkpoint(round, self.watcher.capture(), self.watcher.states())
+
+    def add(self, checkpoint: Checkpoint, best_round: int) -> None:
+        self._note_saturation(checkpoint)
+        self._store.add(checkpoint, best_round)
+
+    def _note_saturation(self, checkpoint: Checkpoint) -> None:
+        if np.any(self.watcher.saturated(checkpoint.margins)):
+            self._saturated_rounds.add(checkpoint.round)
+
+    def step(self) -> bool:
+        """Take in the round that has just ended. True if it was a scheduled checkpoint."""
+        watcher, round = self.watcher, self.watcher.current_round()
+        self._snapshot = None
+        if self._follows_log or not self.recorder.needs_scores:
+            score = watcher.logged_score() if self._follows_log else np.nan
+            scheduled = self.recorder.observe(round, score, lambda: self._capture(round))
+        else:
+            checkpoint = self._capture(round)
+            value = self.scoring.metric_value(
+                watcher.to_margins(checkpoint.margins), watcher.targets
+            )
+            scheduled = self.recorder.observe(round, self.scoring.sign * value, lambda: checkpoint)
+        if scheduled and isinstance(self._store, RunningBlends) and self._store.restack_is_due():
+            self._store.restack(self.recorder.extras)
+        return scheduled
+
+    def hold_last(self) -> None:
+        if self.watcher.is_readable():
+            round = self.watcher.current_round()
+            self.recorder.hold_last(round, lambda: self._capture(round))
+
+    def _recording(self, checkpoints: list[Checkpoint], tests: Any = None) -> Recording:
+        margins, rounds = [c.margins for c in checkpoints], [c.round for c in checkpoints]
+        recording = Recording.of(margins, rounds, self.watcher.targets, self.scoring, tests)
+        recording.costs = recording.rounds * len(checkpoints[0].state)
+        return recording
+
+    def newest_entry(self) -> dict[str, float]:
+        if isinstance(self._store, RunningBlends):
+            return self.history.of_blends(self._store)[-1]
+        recording = self._recording(merged(self._store.checkpoints + self.recorder.extras))
+        return self.history.entry(recording, len(recording) - 1)
+
+    def snapshot(self, X_valid: Any = None) -> Run | OnlineRun:
+        """The run so far. Looking changes nothing about how it goes on."""
+        round = self.watcher.current_round()
+        if X_valid is not None or self._snapshot is None or self._snapshot[0] != round:
+            self._snapshot = round, self._take_snapshot(X_valid)
+        return self._snapshot[1]
+
+    def _take_snapshot(self, X_valid: Any) -> Run | OnlineRun:
+        self.hold_last()
+        extras, store, models = self.recorder.extras, self._store, self.watcher.trees()
+        for extra in extras:
+            self._note_saturation(extra)
+        checkpoints = merged(store.checkpoints + extras)
+        if not checkpoints:
+            raise ValueError(
+                f"The run has reached round {self.recorder.progress.round}, which is before the "
+                "first round of the schedule. Use esagg_callbacks.aggregate on the fitted model."
+            )
+        if isinstance(store, Shelf):
+            checkpoints = _surviving(checkpoints, [trees.n_rounds for trees in models])
+        folds = [
+            Fold(trees, self.watcher.prefixes(trees, f, [c.state[f] for c in checkpoints]))
+            for f, trees in enumerate(models)
+        ]
+        saturated = frozenset(self._saturated_rounds)
+        exact: Any = None
+        if (X_valid is not None or saturated) and (data := self.watcher.validation_data(X_valid)):
+            exact, saturated = self._replayed(checkpoints, folds, data), frozenset()
+        best_round = self.recorder.progress.best_round
+        if isinstance(store, RunningBlends):
+            if exact is not None:
+                store, wanted, extras = self._new_blends(), {e.round for e in extras}, []
+                for checkpoint in exact:
+                    store.add(checkpoint, best_round)
+                    extras += [checkpoint] if checkpoint.round in wanted else []
+            blends = store.with_extras(extras, best_round)
+            return OnlineRun(blends, extras, folds, Transient(self._test_data), saturated)
+        folds = [Fold.tested_on(self._test_data, fold.trees, fold.prefixes) for fold in folds]
+        recording = self._recording(list(exact or checkpoints), mean_test_margins(folds))
+        return Run(recording, [folds], self._further_out(recording) if saturated else None)
+
+    def _replayed(self, checkpoints: list[Checkpoint], folds: list[Fold], data: list[Any]) -> Any:
+        """The checkpoints with margins predicted from the features, one at a time."""
+        staged = [fold.trees.staged(d, fold.prefixes) for fold, d in zip(folds, data, strict=True)]
+        link, targets = self.scoring.link, self.watcher.targets
+        for checkpoint, *parts in zip(checkpoints, *staged, strict=True):
+            margins, recorded = np.concatenate(parts), checkpoint.margins
+            if len(margins) != len(targets):
+                raise ValueError(f"X_valid has {len(margins)} rows, not {len(targets)}.")
+            # Not exact: LightGBM scores binned rows as it trains, and may place a rare one apart.
+            if recorded is not None and np.isfinite(recorded).all():
+                same = np.isclose(link(margins), link(recorded), rtol=1e-4)
+                if same.mean() < 0.98:
+                    raise ValueError("X_valid does not hold the validation rows, in their order.")
+            yield checkpoint._replace(margins=margins)
+
+    def _further_out(self, recording: Recording) -> Recording:
+        stretch = np.random.default_rng(0).uniform(1, 4, recording.margins[0].shape)
+        stretched = copy.copy(recording)
+        stretched.margins = [
+            np.where(self.watcher.saturated(margins), margins * stretch, margins)
+            if round in self._saturated_rounds
+            else margins
+            for round, margins in zip(recording.rounds, recording.margins, strict=True)
+        ]
+        return stretched
+
+
+def _surviving(checkpoints: list[Checkpoint], fold_rounds: list[int]) -> list[Checkpoint]:
+    kept = [
+        checkpoint
+        for checkpoint in checkpoints
+        if all(s.rounds <= n for s, n in zip(checkpoint.state, fold_rounds, strict=True))
+    ]
+    if not kept:
+        raise ValueError("Another callback has cut off the trees of every recorded round.")
+    if len(kept) < len(checkpoints):
+        warnings.warn(
+            f"Another callback stopped the run, and the trees after round {kept[-1].round} are "
+            "gone. Only the checkpoints up to there are blended.",
+            stacklevel=2,
+        )
+    return kept

@@ -1,0 +1,123 @@
+"""Recording a model after training, by predicting the validation rows with its prefixes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .core.checks import Array, positive_int
+from .core.losses import parse_loss
+from .core.metrics import Metric, parse_metric
+from .core.recorder import MEMORY_LIMIT, Shelf, plan_rounds
+from .core.recording import Recording
+from .core.schedules import Schedule, ScheduleLike, parse_schedule
+from .core.scoring import Scoring
+from .core.targets import Targets
+from .frameworks.trees import Trees
+from .runs import Fold, Run
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to record and how to score it, checked."""
+
+    schedule: Schedule
+    loss: Any
+    metric: Metric | None
+    memory_limit: int
+
+    @classmethod
+    def parse(
+        cls,
+        schedule: ScheduleLike,
+        loss: Any,
+        metric: Any,
+        maximize: bool | None,
+        memory_limit: float = MEMORY_LIMIT,
+    ) -> Settings:
+        whole = isinstance(memory_limit, float) and memory_limit.is_integer()
+        return cls(
+            parse_schedule(schedule),
+            None if loss is None else parse_loss(loss),
+            parse_metric(metric, maximize),
+            positive_int("memory_limit", int(memory_limit) if whole else memory_limit),
+        )
+
+
+@contextmanager
+def about_test_rows() -> Iterator[None]:
+    """Say which rows an error is about. The frameworks raise error types of their own."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"X_test cannot be used: {error}") from error
+
+
+def first_margins(trees: Trees, data: Any) -> Array:
+    return next(trees.cumulative(data, [1]))
+
+
+def prepare_test(trees: Trees, X_test: Any, offset: Any) -> tuple[Any, int]:
+    """The test rows, converted and tried once, and the bytes of one checkpoint of them."""
+    if X_test is None:
+        if offset is not None:
+            raise ValueError("test_offset= was given without X_test=.")
+        return None, 0
+    with about_test_rows():
+        data = trees.prepare(X_test, offset)
+        margins = first_margins(trees, data)
+        if not len(margins):
+            raise ValueError("it has no rows.")
+    return data, margins.nbytes
+
+
+def with_scoring(
+    trees: Trees, settings: Settings, class_counts: Any
+) -> tuple[Trees, Metric | None]:
+    """The model with the objective that scores it, and the metric to follow."""
+    objective = trees.trained_objective(class_counts).with_loss(settings.loss, trees.facts.outputs)
+    trees.prefix(1)  # refuses a model that has no earlier states
+    return trees.having(objective=objective), settings.metric or trees.trained_metric()
+
+
+def round_margins(trees: Trees, data: Any) -> Iterator[Array]:
+    return trees.staged(data, [trees.prefix(r) for r in range(1, trees.n_rounds + 1)])
+
+
+def replay(
+    trees: Trees,
+    X: Any,
+    targets: Targets,
+    offset: Any,
+    settings: Settings,
+    test: tuple[Any, Any] = (None, None),
+    logged_scores: Iterable[float] | None = None,
+) -> Run:
+    """`test` is X_test and its offset. `logged_scores` saves a search for the best round."""
+    trees, metric = with_scoring(
+        trees.adapted_to(X), settings, lambda: targets.class_counts(max(trees.facts.outputs, 2))
+    )
+    if offset is not None or trees.carried(X).offset is not None:
+        trees = trees.having(needs_offset=True)
+    objective, data = trees.facts.objective, trees.prepare(X, offset)
+    assert objective.loss is not None
+    first = first_margins(trees, data)
+    scoring = Scoring.checked(objective.loss, objective.link, metric, first, targets)
+    test_data, test_bytes = prepare_test(trees, *test)
+
+    def scores() -> Iterable[float]:
+        if logged_scores is not None and not scoring.replaced(metric):
+            return logged_scores
+        return (scoring.sign * scoring.metric_value(m, targets) for m in round_margins(trees, data))
+
+    shelf = Shelf.within(settings.memory_limit, first.nbytes + test_bytes)
+    rounds = plan_rounds(settings.schedule, trees.n_rounds, scores, shelf)
+    fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
+    margins = list(trees.staged(data, fold.prefixes))
+    labels = trees.facts.labels
+    recording = Recording.of(margins, np.array(rounds), targets, scoring, fold.test_margins, labels)
+    return Run(recording, [[fold]])

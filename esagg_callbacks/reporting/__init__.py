@@ -1,0 +1,1 @@
+"""The comparison table, the diagnoses and the plots. Works on recordings alone."""

@@ -1,0 +1,88 @@
+"""Four views of a weighted recording."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array, import_extra
+from ..core.recording import Recording
+from .comparison import Fit, residual_correlation
+
+
+def plot(fit: Fit, test: Recording | None, axes: Any) -> Array:
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    if axes is None:
+        axes = pyplot.subplots(2, 2, figsize=(10, 7), layout="constrained")[1]
+    if np.size(axes) != 4:
+        raise ValueError(f"plot draws four panels, so it needs four axes, got {np.size(axes)}.")
+    curves, weights, taper, correlation = np.ravel(axes)
+    _curves(curves, fit, test)
+    _weights(weights, fit)
+    _taper(taper, fit)
+    _correlation(correlation, fit.recording)
+    return np.asarray(axes)
+
+
+def _step_axis(ax: Any, recording: Recording, logarithmic: bool = True) -> None:
+    steps = recording.steps
+    if logarithmic and steps.min() > 0 and steps.max() > 20 * steps.min():
+        ax.set_xscale("log")
+    if steps[0] > steps[-1] and not recording.paths.any():
+        ax.invert_xaxis()
+    ax.set_xlabel("Round" if np.array_equal(steps, recording.rounds) else "Step")
+
+
+def _curves(ax: Any, fit: Fit, test: Recording | None) -> None:
+    shown = []
+    for name, recording, colour in (("validation", fit.recording, "C0"), ("test", test, "C1")):
+        if recording is None:
+            continue
+        for number, path in enumerate(recording.each_path()):
+            label = None if number else f"{name}, checkpoints"
+            ax.plot(recording.steps[path], recording.losses[path], ".-", color=colour, label=label)
+        level = fit.recipe.blended(recording).loss_of(fit.weights)
+        ax.axhline(level, color=colour, linestyle="--", label=f"{name}, aggregate")
+        shown += [level, recording.losses.min()]
+    # The first rounds are far worse than the rest, and would flatten what matters.
+    low, high = min(shown), max(shown)
+    reach = max(high - low, 0.1 * abs(high)) or 1
+    ax.set_ylim(
+        low - 0.2 * reach, min(high + 2.5 * reach, max(ax.get_ylim()[1], high + 0.2 * reach))
+    )
+    _step_axis(ax, fit.recording)
+    ax.set_ylabel(str(fit.recording.scoring.loss), parse_math=False)
+    ax.set_title("Loss")
+    ax.legend(fontsize="small")
+
+
+def _weights(ax: Any, fit: Fit) -> None:
+    for number, path in enumerate(fit.recording.each_path()):
+        steps, colour = fit.recording.steps[path], f"C{number}"
+        ax.vlines(steps, 0, fit.weights[path], color=colour)
+        ax.plot(steps, fit.weights[path], "o", color=colour, markersize=3)
+    _step_axis(ax, fit.recording)
+    ax.set(title="Weights", ylabel="Weight of the checkpoint")
+
+
+def _taper(ax: Any, fit: Fit) -> None:
+    recording = fit.recording
+    for number, path in enumerate(recording.each_path()):
+        remaining = fit.weights[path][::-1].cumsum()[::-1]
+        ax.step(recording.steps[path], remaining, where="pre", color=f"C{number}")
+    best = recording.steps[recording.scores.argmin()]
+    ax.axvline(best, color="grey", linestyle=":", label="best single checkpoint")
+    _step_axis(ax, recording, logarithmic=not np.array_equal(recording.steps, recording.rounds))
+    ax.set(title="Taper", ylabel="Share of each step that is kept", ylim=(-0.03, 1.03))
+    ax.legend(fontsize="small")
+
+
+def _correlation(ax: Any, recording: Recording) -> None:
+    chosen, correlation = residual_correlation(recording)
+    ax.figure.colorbar(ax.imshow(correlation, origin="lower"), ax=ax)
+    ticks = np.unique(np.linspace(0, len(chosen) - 1, 6).round().astype(int))
+    labels = [f"{step:.4g}" for step in recording.steps[chosen[ticks]]]
+    ax.set_xticks(ticks, labels)
+    ax.set_yticks(ticks, labels)
+    ax.set_title("Correlation of the residuals")

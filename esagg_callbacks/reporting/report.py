@@ -1,0 +1,196 @@
+"""The report on an aggregate."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core import sums
+from ..core.checks import Array
+from ..core.recording import Recording
+from ..core.scoring import check_shapes
+from ..core.targets import Targets, join_targets, make_targets
+from ..core.weighting import Softmax, eta_grid
+from .comparison import MODELS, Fit, alternatives, cross_fitted, intervals, on_test
+from .diagnosis import diagnose
+from .plots import plot
+from .table import Table
+
+_NOTE = (
+    "'validation' is measured on the rows that fitted the weights, so it flatters the aggregate "
+    "and the best checkpoint. 'cross fitted' scores each row with weights fitted on the others. "
+    "An interval is for the aggregate's value less that row's, at 95%."
+)
+
+
+def _plain(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+class Report:
+    """Prints as text, and renders in a notebook.
+
+    Attributes
+    ----------
+    comparison : the aggregate, the best and the last checkpoint, and the uniform average
+    budgets : what smaller values of `max_rounds` would give
+    diagnoses : dict from a short code to a message, for each problem that was found
+    """
+
+    def __init__(self, fits: Sequence[Fit], y_test: Any, sample_weight: Any, group: Any) -> None:
+        self._fits = fits
+        self._scoring = fits[0].blended.scoring.for_other_rows()
+        self._targets = join_targets([fit.recording.targets for fit in fits])
+        self._test = None if y_test is None else self._test_targets(y_test, sample_weight, group)
+
+    def _test_targets(self, y: Any, sample_weight: Any, group: Any) -> Targets:
+        shapes = {(m := fit.recording.test_margins) and m[0].shape for fit in self._fits}
+        first = self._fits[0].recording
+        if first.test_margins is None or len(shapes) > 1:
+            raise ValueError(
+                "y_test needs predictions for the test rows: give every run the same X_test, "
+                "or the Recording its test_predictions."
+            )
+        loss = self._scoring.loss
+        censored = loss.name.startswith("aft")
+        targets = make_targets(y, sample_weight, group, classes=first.classes, censored=censored)
+        if first.targets.group is not None and targets.group is None:
+            raise ValueError("The test rows need their queries too: pass group=.")
+        check_shapes(loss, first.test_margins[0], targets)
+        return targets
+
+    def _test_recording(self, fit: Fit) -> Recording | None:
+        if self._test is None or fit.recording.test_margins is None:
+            return None
+        return fit.recording.with_rows(fit.recording.test_margins, self._test)
+
+    def _on_validation(self, weights: Sequence[Array]) -> Array:
+        pairs = zip(self._fits, weights, strict=True)
+        return np.concatenate([sums.blend(fit.blended.margins, each) for fit, each in pairs])
+
+    def _row(self, weights: Sequence[Array]) -> dict[str, Any]:
+        """Size and scores of one blend, given as weights for each fit."""
+        pairs, value = list(zip(self._fits, weights, strict=True)), self._scoring.metric_value
+        counts = [fit.trees_used(each) for fit, each in pairs if fit.trees_used]
+        test = self._test and value(on_test(self._fits, weights), self._test)
+        return {
+            "trees": sum(counts) if counts else None,
+            "validation": _plain(value(self._on_validation(weights), self._targets)),
+            "test": None if test is None else _plain(test),  # type: ignore[arg-type]
+        }
+
+    @cached_property
+    def comparison(self) -> Table:
+        per_fit = [[fit.weights, *alternatives(fit.recording)] for fit in self._fits]
+        blends = list(zip(*per_fit, strict=True))
+        crossed = [np.concatenate(m) for m in zip(*map(cross_fitted, self._fits), strict=True)]
+        crossed_ranges = intervals(crossed, self._targets, self._scoring)
+        test_ranges: Sequence[Any] = [None] * len(MODELS)
+        if self._test is not None:
+            tests = [on_test(self._fits, weights) for weights in blends]
+            test_ranges = intervals(tests, self._test, self._scoring)
+        table = Table()
+        for place, model in enumerate(MODELS):
+            row = {"model": model} | self._row(blends[place])
+            test = row.pop("test")
+            row["cross_fitted"] = _plain(self._scoring.metric_value(crossed[place], self._targets))
+            row["cross_fitted_interval"] = crossed_ranges[place]
+            table.append(row | {"test": test, "test_interval": test_ranges[place]})
+        return table
+
+    @cached_property
+    def budgets(self) -> Table:
+        used = max(fit.recording.cost_of(fit.weights) for fit in self._fits)
+        cheapest = max(
+            fit.recording.costs[fit.recording.rounds >= (fit.recipe.start or 0)].min()
+            for fit in self._fits
+        )
+        table = Table()
+        for budget in sorted(
+            {max(int(used * share), int(cheapest)) for share in (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)}
+        ):
+            weights = [
+                fit.weights
+                if budget >= fit.recording.cost_of(fit.weights)
+                else replace(fit.recipe, max_rounds=budget).weights(fit.recording)
+                for fit in self._fits
+            ]
+            table.append({"max_rounds": budget * len(self._fits)} | self._row(weights))
+        return table
+
+    def eta_sweep(self, etas: Iterable[float] | None = None) -> Table:
+        """What `Softmax(eta)` gives, from near-uniform weights to all on the best checkpoint."""
+        table = Table()
+        for eta in eta_grid(self._fits[0].recording.losses) if etas is None else etas:
+            rule = Softmax(float(eta))
+            weights = [replace(f.recipe, weighting=rule).weights(f.recording) for f in self._fits]
+            spread = float(1 / (weights[0] @ weights[0]))
+            table.append({"eta": float(eta), "effective_checkpoints": spread} | self._row(weights))
+        return table
+
+    @cached_property
+    def diagnoses(self) -> dict[str, str]:
+        found = [diagnose(fit, self._test_recording(fit)) for fit in self._fits]
+        # In an average, what holds for a few members is not true of the whole.
+        return {
+            code: message
+            for each in found
+            for code, message in each.items()
+            if 2 * sum(code in other for other in found) > len(found)
+        }
+
+    def plot(self, axes: Any = None) -> Array:
+        """Draw the loss curves, weights, taper and residual correlation, and return the axes.
+
+        `axes` is four matplotlib axes. Of an average, the first member is drawn.
+        """
+        return plot(self._fits[0], self._test_recording(self._fits[0]), axes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON. `"metrics"` is flat and numeric, for experiment trackers."""
+        metrics = {
+            f"{row['model']}_{key}": row[key]
+            for row in self.comparison
+            for key in ("validation", "cross_fitted", "test", "trees")
+            if row[key] is not None
+        }
+        return {
+            "metric": self._scoring.metric_name,
+            "maximize": self._scoring.sign < 0,
+            "validation_rows": len(self._targets),
+            "note": _NOTE,
+            "metrics": metrics,
+            "comparison": [dict(row) for row in self.comparison],
+            "budgets": [dict(row) for row in self.budgets],
+            "diagnoses": dict(self.diagnoses),
+            "steps": np.concatenate([fit.recording.steps for fit in self._fits]).tolist(),
+            "weights": np.concatenate([fit.share * fit.weights for fit in self._fits]).tolist(),
+        }
+
+    def _sections(self) -> list[str | Table]:
+        direction = "higher" if self._scoring.sign < 0 else "lower"
+        test = "" if self._test is None else f" and {len(self._test):,} test"
+        title = (
+            f"{self._scoring.metric_name} ({direction} is better), on {len(self._targets):,} "
+            f"validation{test} rows"
+        )
+        sized = ["Smaller models:", self.budgets] if self._fits[0].trees_used else []
+        return [title, self.comparison, _NOTE, *sized, *self.diagnoses.values()]  # type: ignore[list-item]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            textwrap.fill(part, 100) if isinstance(part, str) else repr(part)
+            for part in self._sections()
+        )
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{html.escape(part)}</p>" if isinstance(part, str) else part._repr_html_()
+            for part in self._sections()
+        )

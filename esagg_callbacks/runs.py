@@ -1,0 +1,186 @@
+"""Recorded checkpoints together with the trees they came from, ready to be weighted."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .booster import AggregatedBooster
+from .core.candidates import Candidates
+from .core.checks import Array
+from .core.losses import parse_loss
+from .core.metrics import Metric
+from .core.online import RunningBlends
+from .core.recorder import Checkpoint
+from .core.recording import Recording
+from .core.scoring import Scoring
+from .core.weighting import Recipe
+from .frameworks.trees import Prefix, Trees
+from .member import Member
+
+SATURATED = (
+    "Some of the probabilities that LightGBM gave the callback had saturated at 0 or 1, and the "
+    "weights depend on the margins behind them. Call aggregate(X_valid=...) with the validation "
+    "features to have those replayed exactly. No training is lost."
+)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One trained model. `prefixes` and `test_margins` have an entry for each checkpoint."""
+
+    trees: Trees
+    prefixes: list[Prefix]
+    test_margins: list[Array] | None = None
+
+    @classmethod
+    def tested_on(cls, data: Any, trees: Trees, prefixes: list[Prefix]) -> Fold:
+        return cls(trees, prefixes, None if data is None else list(trees.staged(data, prefixes)))
+
+    def labelled(self, labels: Array) -> Fold:
+        classes = self.trees.facts.classes
+        if classes is None or len(classes) != len(labels):
+            raise ValueError("The model passed to aggregate is not the one the callback recorded.")
+        return replace(self, trees=self.trees.having(labels=labels))
+
+
+def mean_test_margins(folds: Sequence[Fold]) -> list[Array] | None:
+    each = [fold.test_margins for fold in folds if fold.test_margins is not None]
+    if len(each) < 2:
+        return each[0] if each else None
+    return [np.mean(margins, axis=0, dtype=float) for margins in zip(*each, strict=True)]
+
+
+class Fitted(NamedTuple):
+    run: Run
+    weights: Array  # for all of the run's checkpoints
+    recipe: Recipe
+    share: float = 1.0  # of the run in an average
+
+
+@dataclass(frozen=True)
+class Run:
+    """`paths[p]` holds the folds of the checkpoints that the recording puts on path `p`."""
+
+    recording: Candidates
+    paths: list[list[Fold]]
+    # Where recorded margins are only bounds: the recording, had they been further out.
+    further_out: Recording | None = None
+
+    def labelled(self, labels: Array) -> Run:
+        recording = copy.copy(self.recording)
+        recording.classes = labels  # type: ignore[attr-defined]
+        paths = [[fold.labelled(labels) for fold in folds] for folds in self.paths]
+        return replace(self, recording=recording, paths=paths)
+
+    def rescored(self, loss: Any, metric: Metric | None) -> Run:
+        if loss is None and metric is None:
+            return self
+
+        def changed(recording: Any) -> Any:
+            old = recording.scoring
+            parts = old.loss if loss is None else parse_loss(loss), old.link, metric or old.metric
+            recording = copy.copy(recording)
+            recording.scoring = Scoring.checked(*parts, recording.margins[0], recording.targets)
+            recording._losses = recording._scores = None
+            return recording
+
+        further_out = self.further_out and changed(self.further_out)
+        return replace(self, recording=changed(self.recording), further_out=further_out)
+
+    def weights(self, recipe: Recipe) -> Array:
+        weights = recipe.weights(self.recording)
+        if self.further_out is not None:
+            tapers = np.cumsum([weights, recipe.weights(self.further_out)], axis=1)
+            if np.abs(tapers[0] - tapers[1]).max() > 0.02:
+                raise ValueError(SATURATED)
+        return weights
+
+    def _members(self, weights: Array, shown: Array) -> list[tuple[Member, Fold, Array]]:
+        """Each member with its fold, and the places in that fold of its weighted checkpoints."""
+        members = []
+        for folds, path in zip(self.paths, self.recording.each_path(), strict=True):
+            for fold in folds if weights[path].any() else []:
+                prefixes = [fold.prefixes[k] for k in np.flatnonzero(shown[path])]
+                member = Member(fold.trees, prefixes, weights[path][shown[path]] / len(folds))
+                members.append((member, fold, np.flatnonzero(weights[path])))
+        return members
+
+    def members(self, weights: Array) -> list[Member]:
+        return [member for member, _, _ in self._members(weights, weights > 0)]
+
+    def trees_used(self, weights: Array) -> int:
+        return sum(member.n_trees for member in self.members(weights))
+
+    def aggregate(self, recipe: Recipe) -> AggregatedBooster:
+        return self.model(self.weights(recipe), recipe)
+
+    def model(self, weights: Array, recipe: Recipe) -> AggregatedBooster:
+        recording = self.recording
+        shown = recipe.eligible(recording.rounds, recording.costs)
+        shown &= np.isin(recording.paths, recording.paths[weights > 0])
+        parts = self._members(weights, shown)
+        members = [member for member, _, _ in parts]
+        model = AggregatedBooster._of(
+            members, recipe.blend, recording.rounds[shown], weights[shown]
+        )
+        if isinstance(recording, Recording):
+            model.recording = recording.select(np.flatnonzero(shown))
+            model._fits = [Fitted(self, weights, recipe)]
+        tests = [
+            member.share * member.mix((fold.test_margins[k] for k in used), recipe.blend)
+            for member, fold, used in parts
+            if fold.test_margins is not None
+        ]
+        if len(tests) == len(parts) and len({test.shape for test in tests}) == 1:
+            model._test_blend = np.sum(tests, axis=0)
+        return model
+
+
+@dataclass(frozen=True)
+class OnlineRun:
+    blends: RunningBlends
+    extras: list[Checkpoint]
+    folds: list[Fold]
+    test_data: Any  # a Transient
+    saturated_rounds: frozenset[int]
+
+    @property
+    def rounds(self) -> Array:
+        return np.array([checkpoint.round for checkpoint in self.blends.checkpoints])
+
+    def labelled(self, labels: Array) -> OnlineRun:
+        return replace(self, folds=[fold.labelled(labels) for fold in self.folds])
+
+    def rescored(self, loss: Any, metric: Metric | None) -> OnlineRun:
+        if loss is not None or metric is not None:
+            raise ValueError(
+                "With online=True, loss and metric are fixed when the callback is made."
+            )
+        return self
+
+    def aggregate(self, recipe: Recipe) -> AggregatedBooster:
+        if recipe.weighting != self.blends.weighting:
+            raise ValueError(
+                f"With online=True the weighting is fixed, as {self.blends.weighting!r}, when the "
+                "callback is made. Train with online=False to try several."
+            )
+        count = len(self.folds)
+        weights = self.blends.weights(
+            self.extras, replace(recipe, max_rounds=_per_fold(recipe, count))
+        )
+        if self.saturated_rounds & set(self.rounds[weights > 0].tolist()):
+            raise ValueError(SATURATED)
+        members = [Member(fold.trees, fold.prefixes, weights / count) for fold in self.folds]
+        model = AggregatedBooster._of(members, recipe.blend, self.rounds, weights)
+        if (data := self.test_data.value) is not None:
+            model._test_blend = np.mean([m.replay(data, recipe.blend) for m in members], axis=0)
+        return model
+
+
+def _per_fold(recipe: Recipe, folds: int) -> int | None:
+    return recipe.max_rounds and recipe.max_rounds // folds
