@@ -218,11 +218,10 @@ class LightGBMCallback(_RecordingCallback):
     """
 
     framework = "lightgbm"
-    order = 25  # after the logging callbacks, and before early stopping, which would hide a round
-    before_iteration = False
 
     def __init__(self, **options: Any) -> None:
         super().__init__(None, **options)
+        self.order = 25  # after logging, and before early stopping, which would hide a round
 
     def __call__(self, env: Any) -> None:
         live = self._live

@@ -10,7 +10,7 @@ import numpy as np
 from .booster import AggregatedBooster
 from .core.candidates import Candidates
 from .core.checks import Array, import_extra
-from .core.recorder import MEMORY_LIMIT, Shelf, plan_rounds
+from .core.recorder import MEMORY_LIMIT
 from .core.schedules import ScheduleLike
 from .core.scoring import Objective, Scoring, warn_about_one_class
 from .core.sums import Block
@@ -18,7 +18,7 @@ from .core.targets import Targets
 from .core.weighting import Recipe, Weighting
 from .frameworks import trees_of
 from .frameworks.trees import Prefix, Trees
-from .replay import Settings, first_margins, prepare_test, round_margins, with_scoring
+from .replay import Settings, first_margins, plan, prepare_test, round_margins, with_scoring
 from .runs import Fold, Run
 
 dask = import_extra("dask", "dask")
@@ -218,12 +218,12 @@ def aggregate(
     _require_summable("loss", own_loss.name, scoring.rowwise)
     test_data = prepare_test(trees, X_test, test_offset)[0]
 
-    def scores() -> Array:
+    def scores(scoring: Scoring) -> Array:
+        _require_summable("metric", scoring.metric_name, not scoring.metric or scoring.metric.summable)
         means = np.divide(*parts.total(_round_sums, sent, scoring).T)
         return scoring.sign * scoring.finish_metric(means)
 
-    shelf = Shelf.within(settings.memory_limit, row_bytes * max(lengths))
-    rounds = plan_rounds(settings.schedule, trees.n_rounds, scores, shelf)
+    rounds, scoring = plan(trees, settings, row_bytes * max(lengths), scoring, scores, None)
     fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
     recording = _ClusterRecording(
         parts.map(_record, sent, fold.prefixes), rounds, scoring, sum(lengths)

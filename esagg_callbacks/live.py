@@ -71,6 +71,7 @@ class LiveRun:
         """Take in the round that has just ended. True if it was a scheduled checkpoint."""
         watcher, round = self.watcher, self.watcher.current_round()
         self._snapshot = None
+        self._avoid_collapse()
         if self._follows_log or not self.recorder.needs_scores:
             score = watcher.logged_score() if self._follows_log else np.nan
             scheduled = self.recorder.observe(round, score, lambda: self._capture(round))
@@ -83,6 +84,15 @@ class LiveRun:
         if scheduled and isinstance(self._store, RunningBlends) and self._store.restack_is_due():
             self._store.restack(self.recorder.extras)
         return scheduled
+
+    def _avoid_collapse(self) -> None:
+        progress, targets = self.recorder.progress, self.watcher.targets
+        if not progress.best_round or self._follows_log:
+            return
+        if scoring := self.scoring.instead_of_collapse(progress.best_round, progress.round, targets):
+            self.scoring, progress.best_score = scoring, np.inf
+            if isinstance(self._store, RunningBlends):
+                self._store.scoring = scoring
 
     def hold_last(self) -> None:
         if self.watcher.is_readable():
@@ -158,7 +168,7 @@ class LiveRun:
             yield checkpoint._replace(margins=margins)
 
     def _further_out(self, recording: Recording) -> Recording:
-        stretch = np.random.default_rng(0).uniform(1, 4, recording.margins[0].shape)
+        stretch = 100 ** np.random.default_rng(0).random(recording.margins[0].shape)
         stretched = copy.copy(recording)
         stretched.margins = [
             np.where(self.watcher.saturated(margins), margins * stretch, margins)

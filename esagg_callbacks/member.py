@@ -60,7 +60,7 @@ class Member:
     @property
     def taper(self) -> Array:
         """What each round's trees are multiplied by."""
-        factors = np.zeros(self.n_rounds)
+        factors = np.zeros(self._weighted[-1][0].factors().shape)
         for prefix, weight in self._weighted:
             factors[: prefix.rounds] += weight * prefix.factors()
         factors[np.abs(factors - 1) < 1e-14] = 1  # so that those trees are left as they are

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -88,6 +88,26 @@ def round_margins(trees: Trees, data: Any) -> Iterator[Array]:
     return trees.staged(data, [trees.prefix(r) for r in range(1, trees.n_rounds + 1)])
 
 
+def plan(
+    trees: Trees,
+    settings: Settings,
+    checkpoint_bytes: int,
+    scoring: Scoring,
+    scores: Callable[[Scoring], Iterable[float]],
+    targets: Targets | None,
+) -> tuple[list[int], Scoring]:
+    """The checkpoints of a finished model, and their scoring. `scores` covers every round."""
+    total = trees.n_rounds
+    values = np.full(total, np.nan)
+    if settings.schedule.adds_best_and_last:
+        values = np.fromiter(scores(scoring), float)
+        best = int(np.nan_to_num(values, nan=np.inf).argmin()) + 1
+        if other := scoring.instead_of_collapse(best, total, targets):
+            scoring, values = other, np.fromiter(scores(other), float)
+    shelf = Shelf.within(settings.memory_limit, checkpoint_bytes)
+    return plan_rounds(settings.schedule, values.tolist(), shelf), scoring
+
+
 def replay(
     trees: Trees,
     X: Any,
@@ -106,16 +126,15 @@ def replay(
     objective, data = trees.facts.objective, trees.prepare(X, offset)
     assert objective.loss is not None
     first = first_margins(trees, data)
-    scoring = Scoring.checked(objective.loss, objective.link, metric, first, targets)
+    first_scoring = Scoring.checked(objective.loss, objective.link, metric, first, targets)
     test_data, test_bytes = prepare_test(trees, *test)
 
-    def scores() -> Iterable[float]:
-        if logged_scores is not None and not scoring.replaced(metric):
+    def scores(scoring: Scoring) -> Iterable[float]:
+        if logged_scores is not None and scoring is first_scoring and not scoring.replaced(metric):
             return logged_scores
         return (scoring.sign * scoring.metric_value(m, targets) for m in round_margins(trees, data))
 
-    shelf = Shelf.within(settings.memory_limit, first.nbytes + test_bytes)
-    rounds = plan_rounds(settings.schedule, trees.n_rounds, scores, shelf)
+    rounds, scoring = plan(trees, settings, first.nbytes + test_bytes, first_scoring, scores, targets)
     fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
     margins = list(trees.staged(data, fold.prefixes))
     labels = trees.facts.labels

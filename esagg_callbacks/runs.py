@@ -96,7 +96,8 @@ class Run:
         weights = recipe.weights(self.recording)
         if self.further_out is not None:
             tapers = np.cumsum([weights, recipe.weights(self.further_out)], axis=1)
-            if np.abs(tapers[0] - tapers[1]).max() > 0.02:
+            seen, feared = (each.score_of(weights) for each in (self.recording, self.further_out))
+            if np.ptp(tapers, axis=0).max() > 0.01 or abs(feared - seen) > 1e-3 * abs(seen):
                 raise ValueError(SATURATED)
         return weights
 

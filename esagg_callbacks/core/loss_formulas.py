@@ -7,6 +7,7 @@ tolerances relative to the loss do not depend on the units of y.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,19 +112,29 @@ def _gaussian(z: Array, t: Targets) -> Array:
     return z[:, 1] + ((t.y - z[:, 0]) ** 2 * np.exp(-2 * z[:, 1]) + np.log(2 * np.pi)) / 2
 
 
-def _aft(law: str) -> Callable[[Array, Targets, float], Array]:
-    """Accelerated failure time, on labels (lower bound, upper bound)."""
+def _normal(x: Array) -> tuple[Array, Array, Array]:
+    from scipy.special import ndtr
 
-    def loss(z: Array, t: Targets, scale: float) -> Array:
-        from scipy import stats
+    return np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), ndtr(x), ndtr(-x)
 
-        noise = getattr(stats, law)
-        low, high = (np.log(t.y.T) - z) / scale
-        density = noise.pdf(low) / (scale * t.y[:, 0])
-        mass = np.where(low > 0, noise.sf(low) - noise.sf(high), noise.cdf(high) - noise.cdf(low))
-        return -np.log(np.maximum(np.where(t.y[:, 0] == t.y[:, 1], density, mass), 1e-12))
 
-    return loss
+def _logistic_law(x: Array) -> tuple[Array, Array, Array]:
+    below, above = sigmoid(x), sigmoid(-x)
+    return below * above, below, above
+
+
+def _extreme(x: Array) -> tuple[Array, Array, Array]:
+    hazard = np.exp(x)
+    return np.exp(x - hazard), -np.expm1(-hazard), np.exp(-hazard)
+
+
+def _aft(law: Callable[[Array], tuple[Array, ...]], z: Array, t: Targets, scale: float) -> Array:
+    """Accelerated failure time, on labels (lower, upper). `law` gives pdf, cdf and survival."""
+    ends = (np.log(t.y.T) - z) / scale
+    density, below, above = law(ends)
+    mass = np.where(ends[0] > 0, above[0] - above[1], below[1] - below[0])
+    exact = t.y[:, 0] == t.y[:, 1]
+    return -np.log(np.maximum(np.where(exact, density[0] / (scale * t.y[:, 0]), mass), 1e-12))
 
 
 def _cox(z: Array, t: Targets) -> Array:
@@ -193,9 +204,9 @@ FORMULAS = {
     "focal": Formula(_focal, "sigmoid", (0.25, 2.0)),
     "hinge": Formula(lambda z, t: np.maximum(0, 1 - (2 * t.y - 1) * z), None),
     "cross_entropy_lambda": Formula(_cross_entropy_lambda, None),
-    "aft_normal": Formula(_aft("norm"), None, (1.0,)),
-    "aft_logistic": Formula(_aft("logistic"), None, (1.0,)),
-    "aft_extreme": Formula(_aft("gumbel_l"), None, (1.0,)),
+    "aft_normal": Formula(partial(_aft, _normal), None, (1.0,)),
+    "aft_logistic": Formula(partial(_aft, _logistic_law), None, (1.0,)),
+    "aft_extreme": Formula(partial(_aft, _extreme), None, (1.0,)),
     "cox": Formula(_cox, None, rowwise=False),
     "pairwise": Formula(_pairwise, None, rowwise=False),
     "query_squared_error": Formula(

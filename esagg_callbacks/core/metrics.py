@@ -70,6 +70,8 @@ def _hits(level: float | None, margins: Array, targets: Targets, link: Link) -> 
 def _by_order(
     name: str, parameters: tuple[float, ...], margins: Array, targets: Targets, link: Link
 ) -> float:
+    if name in ("auc", "average_precision") and margins.ndim == 1 and np.ptp(targets.y) > 1:
+        raise ValueError(f"The metric {name!r} needs labels that are 0 or 1.")
     # Margins order the rows as their probabilities do, and never saturate into ties.
     scores = link(margins) if link.name == "softmax" and name != "auc_mu" else margins
     return _ORDER_METRICS[name](scores, targets, *parameters)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -100,15 +101,12 @@ def merged(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
     return [by_round[round] for round in sorted(by_round)]
 
 
-def plan_rounds(
-    schedule: Schedule, total: int, scores: Callable[[], Iterable[float]], shelf: Shelf
-) -> list[int]:
-    """The checkpoints of a finished run. `scores` gives the score of each of its rounds."""
-    recorder = Recorder(schedule, Progress(None), shelf)
-    values = scores() if schedule.adds_best_and_last else np.full(total, np.nan)
-    for round, score in enumerate(values, start=1):
-        recorder.observe(round, score, lambda: Checkpoint(round))  # noqa: B023
-    recorder.hold_last(total, lambda: Checkpoint(total))
+def plan_rounds(schedule: Schedule, scores: list[float], shelf: Shelf) -> list[int]:
+    """The checkpoints of a finished run, from the score of each of its rounds."""
+    recorder, total = Recorder(schedule, Progress(None), shelf), len(scores)
+    for round, score in enumerate(scores, start=1):
+        recorder.observe(round, score, partial(Checkpoint, round))
+    recorder.hold_last(total, partial(Checkpoint, total))
     rounds = [checkpoint.round for checkpoint in merged(shelf.checkpoints + recorder.extras)]
     if not rounds:
         raise ValueError(f"The schedule holds none of the model's {total} rounds.")

@@ -27,7 +27,7 @@ class Geometric(Schedule):
 
     Parameters
     ----------
-    ratio : float, default 1.2
+    ratio : float, default 1.25
         Each checkpoint lies this many times further than the last. Needs no planned total.
     count, total : int, optional
         Instead of a ratio: exactly `count` distinct rounds, the last of which is `total`.
@@ -59,7 +59,7 @@ class Geometric(Schedule):
     def is_due(self, round: int, score: float, recorded_score: float | None) -> bool:
         if self.count is not None:
             return round in self._planned
-        ratio = self.ratio or 1.2
+        ratio = self.ratio or 1.25
         # Due if some power of the ratio rounds to this round.
         return math.floor(math.log(round + 0.5, ratio)) > math.floor(math.log(round - 0.5, ratio))
 

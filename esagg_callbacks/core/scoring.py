@@ -11,7 +11,7 @@ import numpy as np
 from .checks import Array
 from .links import IDENTITY, Link
 from .losses import Loss, parse_loss
-from .metrics import Metric, loss_for_shape
+from .metrics import Metric, loss_for_shape, parse_metric
 from .targets import Targets
 
 CLASSIFICATION = ("binary", "multiclass", "multilabel")
@@ -89,6 +89,25 @@ class Scoring:
     def replaced(self, metric: Metric | None) -> bool:
         """Whether `metric` was asked for but is undefined on these rows."""
         return metric is not None and self.metric is None and metric.loss is None
+
+    def instead_of_collapse(self, best_round: int, round: int, targets: Targets | None) -> Scoring | None:
+        """Scoring by AUC, where heavy class weights leave the loss lowest in the first rounds.
+
+        The probabilities of such a run are skewed on purpose. A few rare rows on the wrong side
+        then rule the loss, while the ranking that the user is after goes on improving.
+        """
+        weights = self.loss.class_weights or (1.0,)
+        heavy = len(weights) == 2 and max(weights) >= 10 * min(weights)
+        if self.metric is not None or not heavy or best_round > 5 or round < 20:
+            return None
+        if targets is not None and (targets.y.ndim > 1 or np.ptp(targets.y) == 0):
+            return None
+        warnings.warn(
+            f"With these class weights the validation loss is lowest at round {best_round}, so "
+            "AUC is followed instead. Pass metric= to choose for yourself.",
+            stacklevel=2,
+        )
+        return replace(self, metric=parse_metric("auc"))
 
     @property
     def metric_name(self) -> str:

@@ -14,9 +14,9 @@ _GREEDY_POOL = 60
 
 # Tuned with the accuracy benchmark, on other seeds than it reports. See docs/accuracy.md.
 _WINDOW_REACH = 1.0  # in log rounds, to either side
-_WINDOW_SHIFT = 0.0
+_WINDOW_SHIFT = 0.1
 _SHRINKAGE = 0.3
-_TRIM_SHARE = 0.03  # of the gain over the best checkpoint
+_TRIM_SHARE = 0.02  # of the gain over the best checkpoint
 
 
 def greedy(candidates: Candidates) -> Array:

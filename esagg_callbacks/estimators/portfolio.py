@@ -35,7 +35,7 @@ def portfolio_for(estimator: Any, preset: str, classes: int) -> Portfolio:
         kind = "Classifier" if classes else "Regressor"
         if not any(base.__name__.endswith(kind) for base in type(each).__mro__):
             raise TypeError(f"estimator must be a {kind.lower()}, got {type(each).__name__}.")
-    return Portfolio([lambda _: specs], AUTO, 1.2)
+    return Portfolio([lambda _: specs], AUTO)
 
 
 _PRESETS = {

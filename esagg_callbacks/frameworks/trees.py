@@ -24,7 +24,7 @@ class Prefix(NamedTuple):
 
     rounds: int
     gain: float = 1.0
-    scales: Array | None = None  # DART rescales earlier rounds as it trains
+    scales: Array | None = None  # DART: one for each round, or a row of one for each tree
 
     def factors(self) -> Array:
         return self.gain * (np.ones(self.rounds) if self.scales is None else self.scales)

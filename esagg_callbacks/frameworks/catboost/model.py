@@ -20,11 +20,6 @@ from ..tables import Columns, column_names, is_pandas
 from ..trees import Carried, Facts, Prefix, Trees
 from .objectives import metric_of, objective_of
 
-_KINDS = {
-    "ranking": catboost.CatBoostRanker,
-    "regression": catboost.CatBoostRegressor,
-    "survival": catboost.CatBoostRegressor,
-}
 
 
 class Pooled(NamedTuple):
@@ -52,9 +47,9 @@ def with_plain_categories(frame: Any, categorical: Sequence[int], text: Sequence
     return frame
 
 
-def _load(content: bytes, kind: Any = catboost.CatBoost) -> Any:
+def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
     # Of the ways to copy a model, only this one leaves its leaves writable.
-    return kind().load_model(stream=io.BytesIO(content))
+    return (catboost.CatBoost() if empty is None else empty).load_model(stream=io.BytesIO(content))
 
 
 def _serialized(model: catboost.CatBoost) -> bytes:
@@ -119,8 +114,13 @@ class CatBoostTrees(Trees):
         return self._content
 
     def export(self) -> catboost.CatBoost:
-        task = self.facts.objective.task
-        return _load(self._content, _KINDS.get(task, catboost.CatBoostClassifier))
+        if self.facts.classes is not None:
+            return _load(self._content, catboost.CatBoostClassifier())
+        if self.facts.objective.task == "ranking":
+            return _load(self._content)
+        # The regressor's `predict` applies the link only if its constructor knew the objective.
+        regressor = catboost.CatBoostRegressor(loss_function=self._params.get("loss_function"))
+        return _load(self._content, regressor)
 
     @property
     def _symmetric(self) -> bool:

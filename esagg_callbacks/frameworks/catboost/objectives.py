@@ -99,7 +99,10 @@ def metric_of(params: dict[str, Any]) -> Metric | None:
     if description in _SUMMABLE and objective.link.name == "identity":
         return parse_metric(_SUMMABLE[description])
     class_weights = objective.loss.class_weights if objective.loss else None
-    function = partial(_evaluated_by_catboost, description, class_weights)
+    evaluated = description
+    if name in ("AUC", "QueryAUC") and "use_weights" not in description:  # training's default
+        evaluated += (";" if ":" in description else ":") + "use_weights=false"
+    function = partial(_evaluated_by_catboost, evaluated, class_weights)
     return Metric(description, function, is_maximized(description))
 
 

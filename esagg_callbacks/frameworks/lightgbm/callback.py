@@ -62,11 +62,11 @@ class LightGBMWatcher(Watcher):
 
         script = caller_locals("lightgbm.engine", "train", "cv")
         self._follow(outline, script.get("feval"), wishes)
-        later = [c for c in script.get("callbacks_after_iter", []) if c.order > 20]
-        self._stoppers = [c for c in later if hasattr(c, "stopping_rounds") and not dart]
+        callbacks = script.get("callbacks_after_iter", [])
+        self._stoppers = [c for c in callbacks if hasattr(c, "best_iter") and not dart]
         self._strangers = any(
             not type(c).__module__.startswith(("lightgbm", "esagg_callbacks"))
-            for c in script.get("callbacks_after_iter", [])
+            for c in callbacks
         )
         self._best_results: tuple[int, Any] = (env.iteration, env.evaluation_result_list)
 

@@ -124,6 +124,7 @@ class XGBoostWatcher(Watcher):
             wishes.loss is not None
             or loss.class_weights
             or self.objective.name in ("reg:logistic", "binary:logitraw")  # logged on another scale
+            or (self.objective.name == "survival:aft" and not asked)  # logged with default scale
         )
         self.follows_log = (
             wishes.metric is None and name in logged and (self.metric is not None or not differs)
@@ -177,7 +178,7 @@ class XGBoostWatcher(Watcher):
         if not self._dart:
             return [FoldState(rounds)] * len(self._folds)
         weights = (dart_weights(booster) for booster, _ in self._folds)
-        return [FoldState(rounds, np.ones(rounds) if w is None else w) for w in weights]
+        return [FoldState(rounds, np.ones((rounds, 1)) if w is None else w) for w in weights]
 
     def trees(self) -> list[Trees]:
         return [XGBoostTrees.from_fitted(bst).having(**self._facts) for bst, _ in self._folds]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,10 @@ def write(document: Document) -> bytes:
 
 
 def dart_weights(booster: xgb.Booster) -> Array | None:
-    """Each round's weight, without parsing the trees."""
+    """The weight of each tree, in a row for each round, without parsing the trees."""
     _, found, rest = bytes(booster.save_raw("json")).rpartition(b'"weight_drop":')
     weights = np.array(json.loads(rest[: rest.index(b"]") + 1]) if found else [], dtype=float)
-    return weights[:: len(weights) // booster.num_boosted_rounds()] if len(weights) else None
+    return weights.reshape(booster.num_boosted_rounds(), -1) if len(weights) else None
 
 
 def forest(document: Document) -> Document:
@@ -65,14 +66,14 @@ def scale_tree(tree: Document, factor: float) -> None:
 
 def _rounds(model: Document) -> Iterator[list[Document]]:
     ends = model["iteration_indptr"]
-    return (model["trees"][start:stop] for start, stop in zip(ends, ends[1:], strict=False))
+    return (model["trees"][start:stop] for start, stop in pairwise(ends))
 
 
 def scale(model: Document, factors: Array) -> None:
-    """Scale each round, and cut off those that have no factor."""
+    """Scale each round, or each of its trees, and cut off the rounds that have no factor."""
     for trees, factor in zip(_rounds(model), factors, strict=False):
-        for tree in trees:
-            scale_tree(tree, factor)
+        for tree, own in zip(trees, np.broadcast_to(factor, len(trees)), strict=True):
+            scale_tree(tree, own)
     del model["iteration_indptr"][len(factors) + 1 :]
     count = model["iteration_indptr"][-1]
     del model["trees"][count:], model["tree_info"][count:]
