@@ -129,5 +129,8 @@ def summarise(ratios: pd.Series) -> dict[str, str]:
 
 
 def print_table(title: str, rows: dict[str, dict[str, str]]) -> None:
-    table = pd.DataFrame.from_dict(rows, orient="index").fillna("")
-    print(f"\n{table.to_markdown(disable_numparse=True).replace('|  ', f'| {title} ', 1)}")
+    """As Markdown, ready for the docs."""
+    columns = list(next(iter(rows.values())))
+    lines = [[title, *columns], ["---"] * (len(columns) + 1)]
+    lines += [[name, *(row.get(column, "") for column in columns)] for name, row in rows.items()]
+    print("", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)

@@ -219,7 +219,9 @@ def aggregate(
     test_data = prepare_test(trees, X_test, test_offset)[0]
 
     def scores(scoring: Scoring) -> Array:
-        _require_summable("metric", scoring.metric_name, not scoring.metric or scoring.metric.summable)
+        _require_summable(
+            "metric", scoring.metric_name, not scoring.metric or scoring.metric.summable
+        )
         means = np.divide(*parts.total(_round_sums, sent, scoring).T)
         return scoring.sign * scoring.finish_metric(means)
 

@@ -89,7 +89,9 @@ class LiveRun:
         progress, targets = self.recorder.progress, self.watcher.targets
         if not progress.best_round or self._follows_log:
             return
-        if scoring := self.scoring.instead_of_collapse(progress.best_round, progress.round, targets):
+        if scoring := self.scoring.instead_of_collapse(
+            progress.best_round, progress.round, targets
+        ):
             self.scoring, progress.best_score = scoring, np.inf
             if isinstance(self._store, RunningBlends):
                 self._store.scoring = scoring

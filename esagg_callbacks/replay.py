@@ -134,7 +134,9 @@ def replay(
             return logged_scores
         return (scoring.sign * scoring.metric_value(m, targets) for m in round_margins(trees, data))
 
-    rounds, scoring = plan(trees, settings, first.nbytes + test_bytes, first_scoring, scores, targets)
+    rounds, scoring = plan(
+        trees, settings, first.nbytes + test_bytes, first_scoring, scores, targets
+    )
     fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
     margins = list(trees.staged(data, fold.prefixes))
     labels = trees.facts.labels

@@ -106,10 +106,14 @@ def _categorical(X):
 def make_callback(framework, valid, **options):
     if framework == "catboost":
         return esagg.CatBoostCallback(valid, **options)
-    return {"lightgbm": esagg.LightGBMCallback, "xgboost": esagg.XGBoostCallback}[framework](**options)
+    return {"lightgbm": esagg.LightGBMCallback, "xgboost": esagg.XGBoostCallback}[framework](
+        **options
+    )
 
 
-def train(framework, data, params=None, rounds=40, *, callback=True, beside=list, fit=None, **options):
+def train(
+    framework, data, params=None, rounds=40, *, callback=True, beside=list, fit=None, **options
+):
     """Train with our callback, by default without stopping. `beside` arranges the callbacks."""
     params = BASE[framework] | OBJECTIVES[framework].get(data.kind, {}) | (params or {})
     train_set = native_data(framework, data.train)
@@ -119,7 +123,9 @@ def train(framework, data, params=None, rounds=40, *, callback=True, beside=list
     callbacks, log, fit = beside([callback] if callback else []), {}, fit or {}
     if framework == "lightgbm":
         callbacks.append(lgb.record_evaluation(log))
-        booster = lgb.train(params, train_set, rounds, [valid], ["valid"], callbacks=callbacks, **fit)
+        booster = lgb.train(
+            params, train_set, rounds, [valid], ["valid"], callbacks=callbacks, **fit
+        )
     elif framework == "xgboost":
         fit = {"evals": [(valid, "valid")], "evals_result": log, "verbose_eval": False} | fit
         booster = xgb.train(params, train_set, rounds, callbacks=callbacks, **fit)

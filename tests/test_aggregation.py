@@ -18,7 +18,7 @@ def varied(framework, data):
 
 
 def test_combined_runs_beat_each_and_merge_into_one_native_model(framework, task):
-    data = make_data(task, frame=True)
+    data = make_data(task, frame=framework != "catboost")
     models = varied(framework, data)
     model = esagg.combine(models, weighting="stack")
     loss = model.recording.loss_of(model.weights)
@@ -37,7 +37,10 @@ def test_frameworks_combine_but_do_not_merge(task, tmp_path):
     assert [member.framework for member in model.members] == list(VARIED)
     assert_close(model.predict(data.valid.X), model.recording.blend(model.weights))
     model.save(tmp_path / "model")
-    assert_close(esagg.AggregatedBooster.load(tmp_path / "model").predict(data.test.X), model.predict(data.test.X))
+    assert_close(
+        esagg.AggregatedBooster.load(tmp_path / "model").predict(data.test.X),
+        model.predict(data.test.X),
+    )
     assert model.distill(data.train.X, max_rounds=20).fidelity.r2 > 0.7
     with pytest.raises(ValueError, match="frameworks differ"):
         model.to_native()
@@ -47,15 +50,28 @@ def test_other_category_orders_predict_rightly_but_do_not_merge():
     data, other = make_data(frame=True), make_data(frame=True)
     colour = other.train.X["colour"].cat
     other.train.X = other.train.X.assign(colour=colour.reorder_categories(colour.categories[::-1]))
-    model = esagg.combine([train("lightgbm", d).aggregate() for d in (data, other)], weighting="uniform")
+    model = esagg.combine(
+        [train("lightgbm", d).aggregate() for d in (data, other)], weighting="uniform"
+    )
     assert_close(model.predict(data.valid.X), model.recording.blend(model.weights))
     with pytest.raises(ValueError, match="category orders differ"):
         model.to_native()
 
 
+def test_catboost_category_statistics_predict_rightly_but_do_not_merge():
+    data = make_data(frame=True)
+    model = esagg.combine(varied("catboost", data), weighting="uniform")
+    assert_close(model.predict(data.valid.X), model.recording.blend(model.weights))
+    with pytest.raises(ValueError, match="statistics of categorical features"):
+        model.to_native()
+
+
 def test_trees_that_are_not_symmetric_average_rightly():
     data = make_data()
-    models = [train("catboost", data, {"grow_policy": policy}).aggregate() for policy in ("Depthwise", "Lossguide", "SymmetricTree")]
+    models = [
+        train("catboost", data, {"grow_policy": policy}).aggregate()
+        for policy in ("Depthwise", "Lossguide", "SymmetricTree")
+    ]
     for chosen in (models[:2], models):
         expected = np.mean([model.predict(data.test.X) for model in chosen], axis=0)
         assert_close(esagg.average(chosen).predict(data.test.X), expected)
@@ -105,16 +121,22 @@ def test_runs_that_do_not_belong_together_are_refused():
 
 def test_average_gives_equal_shares_to_runs_on_other_rows(framework, task):
     test = make_data(task, seed=9).test
-    models = [train(framework, make_data(task, seed), X_test=test.X).aggregate() for seed in range(3)]
+    models = [
+        train(framework, make_data(task, seed), X_test=test.X).aggregate() for seed in range(3)
+    ]
     model = esagg.average(models)
     expected = np.mean([each.predict(test.X, raw=True) for each in models], axis=0)
     assert_close(model.predict(test.X, raw=True), expected)
     assert_close(margins(model.to_native(), test.X), expected)
     assert_close(model.test_predictions, model.predict(test.X))
-    assert model.weights.sum() == pytest.approx(1) and model.n_trees == sum(m.n_trees for m in models)
+    assert model.weights.sum() == pytest.approx(1) and model.n_trees == sum(
+        m.n_trees for m in models
+    )
     report = model.report(test.y).to_dict()
     assert report["validation_rows"] == 900
     if task == "regression":
-        assert report["metrics"]["aggregate_test"] == pytest.approx(np.mean((expected - test.y) ** 2), rel=1e-5)
+        assert report["metrics"]["aggregate_test"] == pytest.approx(
+            np.mean((expected - test.y) ** 2), rel=1e-5
+        )
     loaded = esagg.average([pickle.loads(pickle.dumps(each)) for each in models])
     assert_close(loaded.predict(test.X, raw=True), expected)

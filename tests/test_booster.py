@@ -16,8 +16,17 @@ def test_weights_from_anywhere(framework, task):
     assert model.rounds.tolist() == [5, 30, 40] and model.weights.tolist() == [0.5, 0.5, 0]
     assert_close(model.predict(data.test.X, raw=True), prefix_blend(model, booster, data.test.X))
     assert model.n_trees == 30 * (3 if task == "multiclass" and framework != "catboost" else 1)
-    assert f"{framework}, " in repr(model) and "2 of 3 checkpoints weighted, rounds 5 to 30" in repr(model)
-    for rounds, weights in ([[41], [1]], [[0], [1]], [[1.5], [1]], [[1, 2], [1]], [[1], [-1]], [[], []]):
+    assert f"{framework}, " in repr(
+        model
+    ) and "2 of 3 checkpoints weighted, rounds 5 to 30" in repr(model)
+    for rounds, weights in (
+        [[41], [1]],
+        [[0], [1]],
+        [[1.5], [1]],
+        [[1, 2], [1]],
+        [[1], [-1]],
+        [[], []],
+    ):
         with pytest.raises(ValueError, match=r"past the end|must be"):
             esagg.AggregatedBooster(booster, rounds, weights)
 
@@ -40,7 +49,10 @@ def test_other_blends_average_after_the_link_and_do_not_fold(framework, task, bl
     proba = model.predict_proba(data.valid.X)
     assert np.array_equal(model.predict_label(data.valid.X), proba.argmax(axis=1))
     if blend == "response":
-        assert -np.log(proba[np.arange(300), data.valid.y]).mean() <= model.recording.losses.min() + 1e-6
+        assert (
+            -np.log(proba[np.arange(300), data.valid.y]).mean()
+            <= model.recording.losses.min() + 1e-6
+        )
     with pytest.raises(ValueError, match="blend='margin'"):
         model.to_native()
 
@@ -49,7 +61,10 @@ def test_regressor_has_no_classes():
     data = make_data()
     run = train("lightgbm", data)
     assert not hasattr(run.aggregate(), "classes_")
-    for call in (lambda: run.aggregate().predict_proba(data.test.X), lambda: run.aggregate(blend="vote")):
+    for call in (
+        lambda: run.aggregate().predict_proba(data.test.X),
+        lambda: run.aggregate(blend="vote"),
+    ):
         with pytest.raises(ValueError, match="needs a classifier"):
             call()
 
@@ -60,7 +75,12 @@ def test_start_and_max_rounds_bound_the_checkpoints(framework):
     model = run.aggregate(start=5, max_rounds=20, weighting="stack")
     assert model.rounds.min() >= 5 and model.rounds.max() <= 20 and model.n_trees <= 20
     assert_close(model.weights, model.recording.weights("stack"))
-    for options in ({"start": 61}, {"start": 30, "max_rounds": 20}, {"max_rounds": 0}, {"blend": "x"}):
+    for options in (
+        {"start": 61},
+        {"start": 30, "max_rounds": 20},
+        {"max_rounds": 0},
+        {"blend": "x"},
+    ):
         with pytest.raises(ValueError, match=list(options)[-1]):
             run.aggregate(**options)
 

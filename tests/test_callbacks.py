@@ -42,7 +42,9 @@ def each_round(framework, action):
 
 def fit_with_sets(framework, callback, train_set, sets):
     if framework == "lightgbm":
-        return lgb.train(BASE[framework], train_set, 9, list(sets.values()), list(sets), callbacks=[callback])
+        return lgb.train(
+            BASE[framework], train_set, 9, list(sets.values()), list(sets), callbacks=[callback]
+        )
     if framework == "xgboost":
         evals = [(data, name) for name, data in sets.items()]
         return xgb.train({}, train_set, 9, evals=evals, callbacks=[callback], verbose_eval=False)
@@ -82,7 +84,9 @@ def test_several_sets_need_a_name_and_are_listed(live_framework):
     with pytest.raises(ValueError, match=r"\['first', 'second'\].*valid_name"):
         fit_with_sets(live_framework, make_callback(live_framework, None), train_set, sets)
     with pytest.raises(ValueError, match=r"'third' is not among.*first"):
-        fit_with_sets(live_framework, make_callback(live_framework, None, valid_name="third"), train_set, sets)
+        fit_with_sets(
+            live_framework, make_callback(live_framework, None, valid_name="third"), train_set, sets
+        )
     callback = make_callback(live_framework, None, valid_name="second")
     fit_with_sets(live_framework, callback, train_set, sets)
     assert_keeps_what_was_weighted(callback.aggregate(), data.test.X)
@@ -145,7 +149,13 @@ def test_reused_callback_starts_afresh(framework):
     data = make_data()
     callback = make_callback(framework, (data.valid.X, data.valid.y), stop=None)
     train(framework, data, rounds=30, callback=callback).aggregate()
-    second = train(framework, data, {"learning_rate" if framework != "xgboost" else "eta": 0.05}, 8, callback=callback)
+    second = train(
+        framework,
+        data,
+        {"learning_rate" if framework != "xgboost" else "eta": 0.05},
+        8,
+        callback=callback,
+    )
     model = second.aggregate()
     assert model.rounds[-1] == 8
     assert_close(model.predict(data.test.X), prefix_blend(model, second.booster, data.test.X))
@@ -157,7 +167,9 @@ def test_callback_shared_by_concurrent_runs_raises(framework):
 
     def intrude(round):
         if round == 5:
-            other = threading.Thread(target=lambda: train(framework, data, rounds=5, callback=callback))
+            other = threading.Thread(
+                target=lambda: train(framework, data, rounds=5, callback=callback)
+            )
             other.start()
             other.join()
 
@@ -173,7 +185,12 @@ def test_interrupted_run_can_be_aggregated(live_framework):
 
     data, callback = make_data(), make_callback(live_framework, None)
     with pytest.raises(KeyboardInterrupt):
-        train(live_framework, data, callback=callback, beside=lambda ours: [each_round(live_framework, interrupt), *ours])
+        train(
+            live_framework,
+            data,
+            callback=callback,
+            beside=lambda ours: [each_round(live_framework, interrupt), *ours],
+        )
     model = callback.aggregate(weighting="uniform")
     assert model.rounds[-1] == 26
     assert_keeps_what_was_weighted(model, data.valid.X)
@@ -189,7 +206,12 @@ def test_pruned_trial_can_be_aggregated(live_framework):
             if round == 12:
                 raise optuna.TrialPruned
 
-        train(live_framework, data, callback=callback, beside=lambda ours: [*ours, each_round(live_framework, report)])
+        train(
+            live_framework,
+            data,
+            callback=callback,
+            beside=lambda ours: [*ours, each_round(live_framework, report)],
+        )
 
     study = optuna.create_study()
     study.optimize(objective, n_trials=1)
@@ -236,7 +258,9 @@ def test_callback_is_silent_unless_verbose(framework, caplog):
 def test_streamed_weights_equal_their_offline_result(live_framework, weighting, schedule):
     data = make_data("multiclass")
     options = {"weighting": weighting, "schedule": schedule, "X_test": data.test.X}
-    online, offline = (train(live_framework, data, online=o, **options).aggregate() for o in (True, False))
+    online, offline = (
+        train(live_framework, data, online=o, **options).aggregate() for o in (True, False)
+    )
     assert np.array_equal(online.rounds, offline.rounds)
     assert_close(online.weights, offline.weights, 1e-9)
     assert_close(online.test_predictions, offline.test_predictions)
@@ -301,4 +325,7 @@ def test_diverged_rounds_get_no_weight():
     run = train("lightgbm", data, beside=lambda ours: [*ours, rates])
     for weighting in ("auto", "stack", "greedy", "softmax"):
         model = run.aggregate(weighting=weighting)
-        assert np.mean((model.predict(data.valid.X) - data.valid.y) ** 2) <= run.log["l2"][:20].min() * 1.01
+        assert (
+            np.mean((model.predict(data.valid.X) - data.valid.y) ** 2)
+            <= run.log["l2"][:20].min() * 1.01
+        )

@@ -24,7 +24,10 @@ UNEVEN = (0, 170, 1, 0, 129)
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **options) as cluster, cluster.get_client() as client:
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        cluster.get_client() as client,
+    ):
         yield client
 
 
@@ -60,21 +63,30 @@ def test_frames_string_labels_and_options_match_the_local_path(client, options):
     data = make_data("binary", frame=True)
     names = np.array(["no", "yes"])
     wrapper = lgb.LGBMClassifier(n_estimators=40, verbose=-1).fit(data.train.X, names[data.train.y])
-    frame = dd.from_pandas(data.valid.X.assign(y=names[data.valid.y]), npartitions=4)
-    frame = frame[frame.index >= 600]  # which empties the first partition
+    frame = dd.from_pandas(
+        data.valid.X.assign(y=names[data.valid.y], row=range(300)), npartitions=4
+    )
+    frame = frame[frame["row"] >= 100]  # which empties the first partition
     rows = frame.compute()
     local = esagg.aggregate(wrapper, rows, rows["y"], **options)
     model = esagg.dask.aggregate(wrapper, frame, frame["y"], **options)
     assert model.classes_.tolist() == ["no", "yes"]
     offset = options.get("offset")
-    assert_close(esagg.dask.predict(model, frame, offset=offset).compute(), local.predict(rows, offset=offset), 1e-5)
+    assert_close(
+        esagg.dask.predict(model, frame, offset=offset).compute(),
+        local.predict(rows, offset=offset),
+        1e-5,
+    )
 
 
 def test_offsets_follow_their_rows(client):
     data = make_data("count")
     for part in parts(data):
         part.offset = np.log1p(np.abs(part.X[:, 4]))
-    booster, valid = train("xgboost", data, {"objective": "count:poisson"}, callback=None).booster, data.valid
+    booster, valid = (
+        train("xgboost", data, {"objective": "count:poisson"}, callback=None).booster,
+        data.valid,
+    )
     local = esagg.aggregate(booster, valid.X, valid.y, offset=valid.offset)
     model = esagg.dask.aggregate(booster, spread(valid.X), valid.y, offset=spread(valid.offset, 64))
     lazy = esagg.dask.predict(model, spread(valid.X), offset=spread(valid.offset, 64))
@@ -118,7 +130,9 @@ def test_model_is_sent_once(client):
 def test_distributed_training_refuses_the_callback_and_aggregates_afterwards(client, framework):
     data = make_data(rows=(2000, 400, 100))
     X, y, X_valid, y_valid = (
-        client.persist(spread(values, len(values) // 4).rechunk({-1: -1} if values.ndim > 1 else {}))
+        client.persist(
+            spread(values, len(values) // 4).rechunk({-1: -1} if values.ndim > 1 else {})
+        )
         for values in (data.train.X, data.train.y, data.valid.X, data.valid.y)
     )
     distributed.wait([X, y, X_valid, y_valid])
@@ -172,4 +186,7 @@ def test_worker_that_dies_costs_time_only(client, tmp_path):
     X, y = spread(data.valid.X, 50), spread(data.valid.y, 50)
     model = esagg.dask.aggregate(booster, X, y, weighting=stack_after_a_death)
     assert marker.exists()
-    assert_close(model.weights, esagg.aggregate(booster, data.valid.X, data.valid.y, weighting="stack").weights)
+    assert_close(
+        model.weights,
+        esagg.aggregate(booster, data.valid.X, data.valid.y, weighting="stack").weights,
+    )

@@ -70,7 +70,9 @@ def test_units_of_y_do_not_change_the_weights(framework, scale):
     if framework == "xgboost" and scale < 1:
         # XGBoost makes no split that gains less than 1e-6, so scale its trees instead.
         recording = train(framework, data).aggregate().recording
-        small = esagg.Recording(recording.predictions * scale, recording.y * scale, steps=recording.steps)
+        small = esagg.Recording(
+            recording.predictions * scale, recording.y * scale, steps=recording.steps
+        )
         assert_close(small.weights(), weights, 1e-6)
     else:
         assert_close(train(framework, scaled).aggregate().weights, weights, 1e-4)

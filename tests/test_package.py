@@ -30,13 +30,19 @@ def test_importing_and_naming_the_callbacks_loads_nothing_heavy():
         ("lightgbm", "esagg.LightGBMCallback()", "lightgbm"),
         ("xgboost", "esagg.XGBoostCallback()", "xgboost"),
         ("catboost", "esagg.CatBoostCallback(None)", "catboost"),
-        ("catboost", "esagg.AggregatedRegressor(preset='best').fit([[1], [2]], [1, 2])", "catboost"),
+        (
+            "catboost",
+            "esagg.AggregatedRegressor(preset='best').fit([[1], [2]], [1, 2])",
+            "catboost",
+        ),
         ("matplotlib", "esagg.Recording([[1, 2]], [1, 3]).report().plot()", "plot"),
         ("dask", "esagg.dask", "dask"),
     ],
 )
 def test_missing_library_names_its_extra(missing, code, extra):
-    result = run(f"import sys; sys.modules['{missing}'] = None; import esagg_callbacks as esagg; {code}")
+    result = run(
+        f"import sys; sys.modules['{missing}'] = None; import esagg_callbacks as esagg; {code}"
+    )
     assert f"esagg-callbacks[{extra}]" in result.stderr.splitlines()[-1]
 
 

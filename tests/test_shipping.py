@@ -32,7 +32,9 @@ np.save("p.npy", p)
 
 def stopped_model(framework, data):
     """The run stops, so its own booster carries a best_iteration that must not survive."""
-    return train(framework, data, rounds=500, stop=esagg.Patience(10)).aggregate(weighting="uniform")
+    return train(framework, data, rounds=500, stop=esagg.Patience(10)).aggregate(
+        weighting="uniform"
+    )
 
 
 def test_native_file_serves_in_a_process_without_this_package(framework, tmp_path):
@@ -86,7 +88,9 @@ def test_onnx_runtime_predicts_the_same(framework, task, tmp_path):
 @pytest.mark.parametrize("members", [1, 2])
 def test_treelite_predicts_the_same(live_framework, task, members):
     treelite = pytest.importorskip("treelite")
-    model = esagg.average([stopped_model(live_framework, make_data(task, s)) for s in range(members)])
+    model = esagg.average(
+        [stopped_model(live_framework, make_data(task, s)) for s in range(members)]
+    )
     loaded = getattr(treelite.frontend, f"from_{live_framework}")(model.to_native())
     X = make_data(task).test.X
     assert_close(treelite.gtil.predict(loaded, X).squeeze(), model.predict(X))

@@ -33,7 +33,10 @@ def test_saved_and_pickled_models_predict_the_same_and_hold_no_rows(framework, t
     model = train(framework, data, rounds=5, X_test=data.test.X).aggregate()
     model.save(tmp_path / "model")
     assert os.listdir(tmp_path) == ["model"] and len(pickle.dumps(model)) < 20_000
-    for copy in (esagg.AggregatedBooster.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+    for copy in (
+        esagg.AggregatedBooster.load(tmp_path / "model"),
+        pickle.loads(pickle.dumps(model)),
+    ):
         assert np.array_equal(copy.predict(data.test.X), model.predict(data.test.X))
         assert np.array_equal(copy.weights, model.weights) and repr(copy) == repr(model)
         assert copy.recording is None and copy.test_predictions is None

@@ -91,9 +91,10 @@ class Candidates(ABC):
 
     def compare(self, a: Array, b: Array) -> tuple[float, float]:
         """Loss of blend `a` less that of `b`, and the standard error of that difference."""
-        w, wd, ww, wwd, wwdd = self.total(sums.difference_sums, a, b)
-        mean = wd / w
-        return float(mean), float(np.sqrt(max(wwdd - 2 * mean * wwd + mean**2 * ww, 0)) / w)
+        with np.errstate(over="ignore", invalid="ignore"):  # one of them may have exploded
+            w, wd, ww, wwd, wwdd = self.total(sums.difference_sums, a, b)
+            mean = wd / w
+            return float(mean), float(np.sqrt(max(wwdd - 2 * mean * wwd + mean**2 * ww, 0)) / w)
 
     def each_path(self) -> list[Array]:
         return [np.flatnonzero(self.paths == path) for path in np.unique(self.paths)]

@@ -53,7 +53,7 @@ class RunningBlends:
     targets: Targets
     scoring: Scoring
     weighting: Weighting
-    checkpoints: list[Checkpoint] = field(default_factory=list)  # without their margins
+    checkpoints: list[Checkpoint] = field(default_factory=list)  # only the first with its margins
     losses: dict[int, float] = field(default_factory=dict)
     blend_losses: dict[int, float] = field(default_factory=dict)
     _spans: list[Span] = field(default_factory=list)
@@ -63,7 +63,8 @@ class RunningBlends:
 
     def add(self, checkpoint: Checkpoint, best_round: int) -> None:
         round, margins = checkpoint.round, checkpoint.margins.astype(float, copy=False)
-        self.checkpoints.append(checkpoint._replace(margins=None))
+        kept = None if self.checkpoints else margins
+        self.checkpoints.append(checkpoint._replace(margins=kept))
         loss = self.losses[round] = self.scoring.loss_value(margins, self.targets)
         rule = streaming_rule(self.weighting)
         if math.isfinite(loss) and rule is None:

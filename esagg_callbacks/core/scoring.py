@@ -90,7 +90,9 @@ class Scoring:
         """Whether `metric` was asked for but is undefined on these rows."""
         return metric is not None and self.metric is None and metric.loss is None
 
-    def instead_of_collapse(self, best_round: int, round: int, targets: Targets | None) -> Scoring | None:
+    def instead_of_collapse(
+        self, best_round: int, round: int, targets: Targets | None
+    ) -> Scoring | None:
         """Scoring by AUC, where heavy class weights leave the loss lowest in the first rounds.
 
         The probabilities of such a run are skewed on purpose. A few rare rows on the wrong side

@@ -17,6 +17,7 @@ _WINDOW_REACH = 1.0  # in log rounds, to either side
 _WINDOW_SHIFT = 0.1
 _SHRINKAGE = 0.3
 _TRIM_SHARE = 0.02  # of the gain over the best checkpoint
+_SLIGHT_SHARE = 0.02  # of the weight, below which a path is not worth its trees
 
 
 def greedy(candidates: Candidates) -> Array:
@@ -50,8 +51,8 @@ def auto(candidates: Candidates) -> Array:
     stacked = stack(candidates, tolerance=1e-5)
     window = _window(candidates, stacked)
     excess, error = candidates.compare(window, stacked)
-    doubt = _SHRINKAGE * error**2
-    share = doubt / (doubt + excess**2) if doubt > 0 else 0.0
+    doubt = _SHRINKAGE * error * error
+    share = doubt / (doubt + excess * excess) if 0 < doubt < np.inf else 0.0
     for weights in (share * window + (1 - share) * stacked, stacked):
         if (score := candidates.score_of(weights)) <= candidates.scores.min():
             return _trim(candidates, weights, score)
@@ -72,18 +73,26 @@ def _window(candidates: Candidates, stacked: Array) -> Array:
 
 
 def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
-    """Move the last weights onto earlier checkpoints while that costs next to nothing."""
-    allowed = score + _TRIM_SHARE * max(candidates.scores.min() - score, 0)
-    for path in candidates.each_path():
+    """Drop slight paths, then move the last weights earlier, while that costs next to nothing."""
+    paths, best = candidates.each_path(), candidates.scores.min()
+    shares = np.bincount(candidates.paths, weights)[candidates.paths]
+    major = np.where(shares < min(_SLIGHT_SHARE, shares.max()), 0, weights)
+    if (major != weights).any() and (lean := candidates.score_of(major / major.sum())) <= best:
+        weights, score = major / major.sum(), lean
+    allowed = score + _TRIM_SHARE * max(best - score, 0)
+    for path in paths:
         used = np.flatnonzero(weights[path])
-        low, high, start = 0, used[-1] if len(used) else 0, weights
+        low, high, start = *(used[[0, -1]] if len(used) else (0, 0)), weights
         while low < high:
             middle = (low + high) // 2
-            shorter = start.copy()
-            shorter[path[middle]] = start[path[middle:]].sum()
-            shorter[path[middle + 1 :]] = 0
-            if candidates.score_of(shorter) <= allowed:
-                weights, high = shorter, middle
+            # What is cut off goes to the new last checkpoint, or to all others in proportion.
+            cuts = np.array([start, start])
+            cuts[:, path[middle + 1 :]] = 0
+            cuts[0, path[middle]] = start[path[middle:]].sum()
+            cuts = cuts[cuts.any(axis=1)]
+            cuts /= cuts.sum(axis=1, keepdims=True)
+            if (scores := candidates.blend_scores(cuts)).min() <= allowed:
+                weights, high = cuts[_first_lowest(scores)], middle
             else:
                 low = middle + 1
     return weights

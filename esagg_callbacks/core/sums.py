@@ -103,7 +103,7 @@ def expansion_sums(block: Block, weights: Array, columns: Array, width: float) -
             first, second = scoring.loss.derivatives(z, targets, scoring.link)
         else:
             reach = np.median(np.abs(directions[:: count // 5 + 1]), axis=0).T
-            first, second = _smoothed_derivatives(scoring, z, targets, width * reach)
+            first, second = _smoothed_derivatives(scoring, z, targets, reach, width)
         weight = scoring.loss.row_weights(targets)
         w = np.ones(len(z)) if weight is None else weight
         total += w.sum()
@@ -119,17 +119,18 @@ def expansion_sums(block: Block, weights: Array, columns: Array, width: float) -
 
 
 def _smoothed_derivatives(
-    scoring: Scoring, z: Array, targets: Targets, step: Array
+    scoring: Scoring, z: Array, targets: Targets, reach: Array, width: float
 ) -> tuple[Array, Array]:
     """Differences over a finite step, which give a kinked loss such as L1 a usable curvature."""
-    here = scoring.loss_rows(z, targets)
+    here, step = scoring.loss_rows(z, targets), width * reach
     first, second = np.zeros(z.shape), np.zeros(z.shape)
     for output in [np.s_[:]] if z.ndim == 1 else [np.s_[:, c] for c in range(z.shape[1])]:
         move = np.zeros(z.shape)
         move[output] = step[output]
         up, down = (scoring.loss_rows(z + sign * move, targets) for sign in (1, -1))
         with np.errstate(all="ignore"):
-            first[output] = (up - down) / (2 * step[output])
-            second[output] = (up + down - 2 * here) / step[output] ** 2
+            # The floor keeps the step finite where the loss is straight, or not convex.
+            bend = np.maximum(up + down - 2 * here, width**2 * np.abs(up - down) / 10)
+            first[output], second[output] = (up - down) / (2 * step[output]), bend / step[output] ** 2
     usable = np.isfinite(first) & np.isfinite(second)
-    return np.where(usable, first, 0), np.where(usable, np.maximum(second, 0), 0)
+    return np.where(usable, first, 0), np.where(usable, second, 0)

@@ -15,7 +15,6 @@ from ..aggregation import join_runs
 from ..booster import AggregatedBooster
 from ..core.checks import Array
 from ..core.metrics import Metric
-from ..core.schedules import Geometric
 from ..core.weighting import Recipe
 from ..frameworks.training import Rows
 from ..member import Member
@@ -35,7 +34,7 @@ def _train_in_time(
 def _refit_in_time(
     trainer: Trainer, trained: Trained, weights: Array, rows: Rows, deadline: float, threads: int
 ) -> Member | None:
-    rounds = trained.run.recording.rounds[weights > 0][-1]
+    rounds = trainer.stretch * trained.run.recording.rounds[weights > 0][-1]
     if time.time() + trained.seconds_per_row_round * rounds * len(rows.y) > deadline:
         return None
     return trainer.refit(trained, weights, rows, threads)
@@ -64,21 +63,21 @@ class Fitting:
 
     def run(self, portfolio: Portfolio, recipe: Recipe, seed: int) -> AggregatedBooster:
         classes = 0 if self.labels is None else len(self.labels)
-        options = {"metric": self.metric, "schedule": Geometric(portfolio.ratio)}
-        trainer = Trainer(self.splits, classes, options, portfolio.patience)
-        deadline = self.deadline
+        options = {"metric": self.metric, "schedule": portfolio.schedule}
+        deadline, stretch = self.deadline, 1.0
         if self.all_rows is not None:  # a refit costs about as much as one more split
             now, count = time.time(), len(self.splits)
             deadline = now + (deadline - now) * count / (count + 1)
+            if recipe.max_rounds is None:
+                sizes = [len(train.y) for train, _ in self.splits]
+                stretch = min(len(self.all_rows.y) / float(np.mean(sizes)), 2) ** portfolio.stretch
 
-        trained: list[Trained] = []
-        for stage in portfolio.stages:
-            tasks = [
-                (trainer, spec, seed + number, deadline, number == 0)
-                for number, spec in enumerate(stage([t.run for t in trained]), len(trained))
-            ]
-            trained += filter(None, self._in_parallel(_train_in_time, tasks, "Training"))
-
+        trainer = Trainer(self.splits, classes, options, portfolio.patience, stretch)
+        tasks = [
+            (trainer, spec, seed + number, deadline, number == 0)
+            for number, spec in enumerate(portfolio.members)
+        ]
+        trained = list(filter(None, self._in_parallel(_train_in_time, tasks, "Training")))
         run = join_runs([each.run for each in trained])
         run = run if self.labels is None else run.labelled(self.labels)
         weights = run.weights(recipe)

@@ -57,6 +57,7 @@ class Trainer:
     classes: int
     options: dict[str, Any]  # for the callback
     patience: Patience
+    stretch: float  # a refit's rounds over its twin's
 
     def _run(self, spec: Spec, job: Job) -> Run:
         estimator = spec.estimator if isinstance(spec.estimator, dict) else clone(spec.estimator)
@@ -104,7 +105,8 @@ class Trainer:
         twin, valid = trained.run.recording.select(used), self.splits[0][1]
         if trained.run.paths[0][0].trees.extrapolates:
             return None  # its faults would show only on rows that nobody has seen
-        run = self._along(trained.spec, (rows, valid), twin.rounds, threads, trained.seed)
+        rounds = (self.stretch * twin.rounds).round().astype(int)
+        run = self._along(trained.spec, (rows, valid), rounds, threads, trained.seed)
         assert isinstance(twin, Recording)
         shares = weights[used] / weights.sum()
         expected = twin.take(np.arange(len(valid.y))).loss_of(shares)

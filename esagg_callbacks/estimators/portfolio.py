@@ -2,52 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
 from typing import Any, NamedTuple
 
+from ..core.schedules import Geometric, Schedule
 from ..core.stopping import AUTO, Patience
 from ..frameworks import framework_of, load_framework
-from ..runs import Run
 from .members import Spec
+
+_TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
+
+_GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
+_ONE_HOT = {"max_cat_to_onehot": 32}
+_BAGGED = {"bagging_fraction": 0.7, "bagging_freq": 1}
+_RANDOM_SPLITS = {"extra_trees": True}
+
+
+def _lightgbm(rate: float, leaves: int, leaf_rows: int, l2: float, bins: int, **more: Any) -> Spec:
+    sizes = {"num_leaves": leaves, "min_data_in_leaf": leaf_rows, "max_bin": bins}
+    return Spec("lightgbm", {"learning_rate": rate, "lambda_l2": l2} | sizes | more)
+
+
+def _catboost(rate: float, depth: int, bins: int, **more: Any) -> Spec:
+    cheap_categories = {"one_hot_max_size": 32, "max_ctr_complexity": 1}
+    sizes = {"depth": depth, "border_count": bins}
+    return Spec("catboost", {"learning_rate": rate} | sizes | cheap_categories | more)
+
+
+# The most useful first, since a time budget cuts off the end.
+_FAST = [
+    _lightgbm(0.12, 20, 3, 0.1, 1023, feature_fraction_bynode=0.5, **_GROUPED),
+    _lightgbm(0.1, 32, 2, 0.01, 63, **_RANDOM_SPLITS, **_ONE_HOT),
+    _lightgbm(0.13, 12, 40, 0.01, 255, **_BAGGED, **_ONE_HOT),
+    _lightgbm(0.17, 6, 7, 0.35, 255, **_RANDOM_SPLITS),
+    _lightgbm(0.2, 16, 2, 0.01, 255, **_RANDOM_SPLITS, **_ONE_HOT),
+]
+_BEST = [
+    _catboost(0.08, 6, 128),
+    *_FAST,
+    _catboost(0.1, 8, 32, rsm=0.5, l2_leaf_reg=1),
+    _lightgbm(0.2, 6, 3, 0.1, 255, path_smooth=10, **_ONE_HOT),
+    Spec(
+        "xgboost",
+        {"learning_rate": 0.08, "max_depth": 10, "max_bin": 64, "min_child_weight": 0.5}
+        | {"subsample": 0.6, "colsample_bylevel": 0.4},
+    ),
+    _lightgbm(0.15, 12, 2, 1, 255, feature_fraction=0.7, **_BAGGED, **_GROUPED),
+    _lightgbm(0.07, 47, 6, 0.03, 63, path_smooth=10, **_RANDOM_SPLITS, **_GROUPED),
+]
+_PRESETS = {"fast": _FAST, "best": _BEST}
 
 
 class Portfolio(NamedTuple):
-    """Each stage names more members, given the runs of the stages before it."""
+    members: list[Spec]
+    patience: Patience
+    schedule: Schedule
+    stretch: float = 0.0  # a refit's rounds grow as its rows to this power
 
-    stages: Sequence[Callable[[list[Run]], list[Spec]]]
-    patience: Patience = Patience(20, growth=0.5)
-    ratio: float = 1.3
 
-
-def portfolio_for(estimator: Any, preset: str, classes: int) -> Portfolio:
+def portfolio_for(estimator: Any, preset: str, classes: int, rows: int) -> Portfolio:
     if preset not in _PRESETS:
         raise ValueError(f"preset must be one of {list(_PRESETS)}, got {preset!r}.")
-    if estimator is None:
-        frameworks, portfolio = _PRESETS[preset]
-        for framework in frameworks:
-            load_framework(framework)
-        return portfolio
+    if estimator is not None:
+        return Portfolio(_given(estimator, classes), AUTO, Geometric())
+    for framework in {spec.framework for spec in _PRESETS[preset]}:
+        load_framework(framework)
+    # Other members make up for what a run would gain from going far past its best round.
+    members = [_sized(spec, rows) for spec in _PRESETS[preset]]
+    return Portfolio(members, Patience(20, growth=0.5), Geometric(1.4), stretch=0.6)
+
+
+def _sized(spec: Spec, rows: int) -> Spec:
+    """More rows support larger trees."""
+    growth = min(max(rows / _TUNED_ROWS, 1) ** 0.5, 8)
+    params = dict(spec.estimator)
+    if spec.framework == "lightgbm":
+        params["num_leaves"] = round(params["num_leaves"] * growth)
+    elif spec.framework == "catboost":
+        params["depth"] = min(params["depth"] + int(math.log2(growth)), 10)
+    return spec._replace(estimator=params)
+
+
+def _given(estimator: Any, classes: int) -> list[Spec]:
     estimators = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
     if not estimators:
         raise ValueError("estimator must be an estimator or a list of them, got an empty list.")
     specs = [Spec(framework_of(each), each) for each in estimators]
+    kind = "Classifier" if classes else "Regressor"
     for each in estimators:
-        kind = "Classifier" if classes else "Regressor"
         if not any(base.__name__.endswith(kind) for base in type(each).__mro__):
             raise TypeError(f"estimator must be a {kind.lower()}, got {type(each).__name__}.")
-    return Portfolio([lambda _: specs], AUTO)
-
-
-_PRESETS = {
-    "fast": (
-        ["lightgbm"],
-        Portfolio(
-            [
-                lambda _: [
-                    Spec("lightgbm", dict(max_bin=63, min_data_in_leaf=3)),
-                    Spec("lightgbm", dict(max_bin=63, extra_trees=True, min_data_in_leaf=2)),
-                ]
-            ]
-        ),
-    )
-}
+    return specs

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..core.checks import Array, number_in
 from ..core.metrics import parse_metric
@@ -128,7 +128,6 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         labels = self._classes(y := column_or_1d(y, warn=True))
         classes = 0 if labels is None else len(labels)
         rows = _rows(encoder.transform(X), y, sample_weight, labels)
-        portfolio = portfolio_for(self.estimator, self.preset, classes)
         seed = int(check_random_state(self.random_state).randint(2**30))
         tidy = canonical if self.estimator is None else lambda rows: rows
 
@@ -143,6 +142,8 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
             raise ValueError("No split has both training and validation rows with any weight.")
         splits.sort(key=lambda split: -len(split[0].y))
         everything = with_every_class(tidy(rows), classes) if self.refit else None
+        size = len(splits[0][0].y)
+        portfolio = portfolio_for(self.estimator, self.preset, classes, size)
         fitting = Fitting(splits, everything, labels, metric, deadline, self.n_jobs, self.verbose)
         booster = fitting.run(portfolio, recipe, seed)
 
@@ -161,15 +162,12 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
 
 
 def _rows(X: Any, y: Any, sample_weight: Any, labels: Array | None) -> Rows:
-    targets = make_targets(y, classes=labels)
+    targets = make_targets(y, sample_weight, classes=labels)
     if targets.y.shape != X.shape[:1]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has shape {targets.y.shape}.")
-    weight = None
-    if sample_weight is not None:
-        weight = _check_sample_weight(sample_weight, targets.y, float, ensure_non_negative=True)
-        if not weight.any():
-            raise ValueError("sample_weight is zero for every row.")
-    return Rows(X, targets.y if labels is None else targets.y.astype(int), weight)
+    if not targets.weight_or_ones.any():
+        raise ValueError("sample_weight is zero for every row.")
+    return Rows(X, targets.y if labels is None else targets.y.astype(int), targets.weight)
 
 
 class AggregatedRegressor(RegressorMixin, _Aggregated):  # type: ignore[misc]

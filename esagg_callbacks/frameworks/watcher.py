@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -103,6 +103,18 @@ def caller_locals(module: str, *functions: str) -> dict[str, Any]:
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
+
+
+def is_rebuilt_copy(labels: Any, training_labels: Any, scores: Iterable[Array]) -> bool:
+    """Whether a set is the training set over again. `scores` gives both sets' scores, or nothing.
+
+    Labels can agree by chance where they are few or sorted, and scores where they are constant.
+    """
+    if len(labels) < 20 or not np.array_equal(labels, training_labels):
+        return False
+    if not (pair := list(scores)):
+        return bool((np.diff(labels) < 0).any())
+    return bool(np.allclose(*pair) and np.ptp(pair[0], axis=0).any())
 
 
 def choose_validation(

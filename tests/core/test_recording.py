@@ -10,7 +10,9 @@ import esagg_callbacks as esagg
 rng = np.random.default_rng(0)
 SIGNAL, NOISE = rng.normal(size=(2, 500))
 Y = SIGNAL + rng.normal(size=500)
-PATH = np.array([SIGNAL * t / (1 + t) + NOISE * t / 12 + rng.normal(size=500) / 9 for t in range(1, 13)])
+PATH = np.array(
+    [SIGNAL * t / (1 + t) + NOISE * t / 12 + rng.normal(size=500) / 9 for t in range(1, 13)]
+)
 LOSSES = ((PATH - Y) ** 2).mean(axis=1)
 
 
@@ -43,8 +45,10 @@ def test_searching_weightings_beat_the_best_checkpoint():
 
 
 def test_default_drops_a_tail_that_buys_next_to_nothing():
-    tail = PATH[6] + (Y - PATH[6]) * 1e-4
-    recording = esagg.Recording([*PATH[:7], tail], Y)
+    residual = Y - esagg.Recording(PATH, Y).weights("stack") @ PATH
+    wild = np.cos(np.arange(500.0))
+    wild -= residual * (wild @ residual) / (residual @ residual)  # no use, and no harm at first
+    recording = esagg.Recording([*PATH, Y - residual + wild + residual / 1000], Y)
     assert recording.weights("stack")[-1] > 0 and recording.weights()[-1] == 0
 
 
@@ -122,12 +126,19 @@ def test_filling_step_by_step_stops_early_and_equals_the_whole():
 
 def test_saved_recording_comes_back_whole_and_can_be_continued(tmp_path):
     names, path = np.where(Y > 0, "ja", "nö"), tmp_path / "recording"
-    options = {"loss": "log_loss", "metric": "auc", "sample_weight": 1 + Y**2, "stop": esagg.Patience(1)}
-    saved = esagg.Recording(PATH[:11], names, steps=-np.arange(11.0), test_predictions=PATH[:11, :50], **options)
+    options = {
+        "loss": "log_loss",
+        "metric": "auc",
+        "sample_weight": 1 + Y**2,
+        "stop": esagg.Patience(1),
+    }
+    saved = esagg.Recording(
+        PATH[:11], names, steps=-np.arange(11.0), test_predictions=PATH[:11, :50], **options
+    )
     saved.save(path)
     loaded = esagg.Recording.load(path)
     assert loaded.report(names[:50]).to_dict() == saved.report(names[:50]).to_dict()
-    assert loaded.add(PATH[11], step=-20, test_predictions=PATH[11, :50]) is True
+    assert loaded.add(SIGNAL, step=-20, test_predictions=SIGNAL[:50]) is True
     assert all(name.endswith((".npy", ".json")) for name in zipfile.ZipFile(path).namelist())
     with pytest.raises(ValueError, match="not a saved model"):
         esagg.AggregatedBooster.load(path)
@@ -141,7 +152,9 @@ def test_function_is_not_saved_and_must_be_given_again(tmp_path):
     saved.save(tmp_path / "recording")
     with pytest.raises(ValueError, match="Pass loss= again"):
         esagg.Recording.load(tmp_path / "recording")
-    assert np.array_equal(esagg.Recording.load(tmp_path / "recording", loss=cubic).weights(), saved.weights())
+    assert np.array_equal(
+        esagg.Recording.load(tmp_path / "recording", loss=cubic).weights(), saved.weights()
+    )
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -155,9 +168,15 @@ def test_order_metrics_equal_scikit_learns(weighted):
         return pytest.approx(-recording.scores[0])
 
     options = {"loss": "log_loss", "sample_weight": weight}
-    assert ours("auc", tied, Y > 0, **options) == metrics.roc_auc_score(Y > 0, tied, sample_weight=weight)
-    assert ours("average_precision", tied, Y > 0, **options) == metrics.average_precision_score(Y > 0, tied, sample_weight=weight)
-    assert ours("auc", three, classes, **options) == metrics.roc_auc_score(classes, softmax(three, axis=1), multi_class="ovr", sample_weight=weight)
+    assert ours("auc", tied, Y > 0, **options) == metrics.roc_auc_score(
+        Y > 0, tied, sample_weight=weight
+    )
+    assert ours("average_precision", tied, Y > 0, **options) == metrics.average_precision_score(
+        Y > 0, tied, sample_weight=weight
+    )
+    assert ours("auc", three, classes, **options) == metrics.roc_auc_score(
+        classes, softmax(three, axis=1), multi_class="ovr", sample_weight=weight
+    )
     queries = np.arange(500) % 25
     by_query = [values.reshape(20, 25).T for values in (2.0**grades - 1, PATH[3])]
     assert ours("ndcg@5", PATH[3], grades, group=queries) == metrics.ndcg_score(*by_query, k=5)

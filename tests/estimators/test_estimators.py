@@ -22,8 +22,14 @@ NAMES = np.array(["zebra", "äffchen", "mole"])
 
 def learner(framework, task="regression", **params):
     kind = "Regressor" if task == "regression" else "Classifier"
-    module, prefix = {"lightgbm": (lgb, "LGBM"), "xgboost": (xgb, "XGB"), "catboost": (catboost, "CatBoost")}[framework]
-    return getattr(module, prefix + kind)(**{"n_estimators": 40, "learning_rate": 0.2, "max_depth": 3} | params)
+    module, prefix = {
+        "lightgbm": (lgb, "LGBM"),
+        "xgboost": (xgb, "XGB"),
+        "catboost": (catboost, "CatBoost"),
+    }[framework]
+    return getattr(module, prefix + kind)(
+        **{"n_estimators": 40, "learning_rate": 0.2, "max_depth": 3} | params
+    )
 
 
 def aggregated(task, *args, **options):
@@ -50,16 +56,27 @@ def test_messy_frames_and_string_labels(members, task):
     y, y_test = (p.y if task == "regression" else NAMES[p.y] for p in (data.train, data.test))
     options = {"preset": members}
     if members == "all three":
-        options = {"estimator": [learner(f, task) for f in ("lightgbm", "xgboost", "catboost")], "weighting": "uniform"}
+        options = {
+            "estimator": [learner(f, task) for f in ("lightgbm", "xgboost", "catboost")],
+            "weighting": "uniform",
+        }
     estimator, X = aggregated(task, **options).fit(messy(data.train.X), y), messy(data.test.X)
-    assert estimator.score(X, y_test) > {"regression": 0.5, "binary": 0.72, "multiclass": 0.55}[task]
+    assert (
+        estimator.score(X, y_test) > {"regression": 0.5, "binary": 0.72, "multiclass": 0.55}[task]
+    )
     expected = estimator.predict(X)
-    for frame in (X[X.columns[::-1]], pl.from_pandas(X.astype({"whole": int})), X.astype({"colour": "category"})):
+    for frame in (
+        X[X.columns[::-1]],
+        pl.from_pandas(X.astype({"whole": int})),
+        X.astype({"colour": "category"}),
+    ):
         assert np.array_equal(estimator.predict(frame), expected)
     assert np.array_equal(pickle.loads(pickle.dumps(estimator)).predict(X), expected)
     own = estimator.booster_.predict if task == "regression" else estimator.booster_.predict_label
     assert np.array_equal(own(X), expected)
-    assert np.array_equal(estimator.predict(X.assign(colour="pink")), estimator.predict(X.assign(colour=None)))
+    assert np.array_equal(
+        estimator.predict(X.assign(colour="pink")), estimator.predict(X.assign(colour=None))
+    )
     with pytest.raises(ValueError, match="colour"):
         estimator.predict(X.drop(columns="colour"))
 
@@ -67,7 +84,9 @@ def test_messy_frames_and_string_labels(members, task):
 def test_pipeline_grid_search_and_cross_val_predict():
     data = make_data("multiclass")
     X, y = data.train.X, NAMES[data.train.y]
-    pipeline = make_pipeline(StandardScaler(), aggregated("multiclass", learner("lightgbm", "multiclass")))
+    pipeline = make_pipeline(
+        StandardScaler(), aggregated("multiclass", learner("lightgbm", "multiclass"))
+    )
     grid = {"aggregatedclassifier__estimator__max_depth": [1, 3]}
     assert model_selection.GridSearchCV(pipeline, grid, cv=2).fit(X, y).best_score_ > 0.55
     p = model_selection.cross_val_predict(pipeline, X, y, cv=2, method="predict_proba")
@@ -79,9 +98,14 @@ def test_given_validation_rows_give_the_callbacks_model_and_a_refit_its_taper(fr
     base = learner(framework, random_state=1)
     given = {"X_val": data.valid.X, "y_val": data.valid.y}
     validated = aggregated("regression", base, refit=False).fit(data.train.X, data.train.y, **given)
-    quiet = {"catboost": {"logging_level": "Silent", "allow_writing_files": False}, "lightgbm": {"verbose": -1}}
+    quiet = {
+        "catboost": {"logging_level": "Silent", "allow_writing_files": False},
+        "lightgbm": {"verbose": -1},
+    }
     plain = clone(base).set_params(**quiet.get(framework, {}))
-    expected = esagg.aggregate(clone(plain).fit(data.train.X, data.train.y), data.valid.X, data.valid.y)
+    expected = esagg.aggregate(
+        clone(plain).fit(data.train.X, data.train.y), data.valid.X, data.valid.y
+    )
     assert_close(validated.predict(data.test.X), expected.predict(data.test.X), 1e-4)
 
     refitted = aggregated("regression", base).fit(data.train.X, data.train.y, **given)
@@ -95,7 +119,12 @@ def test_given_validation_rows_give_the_callbacks_model_and_a_refit_its_taper(fr
 
 @pytest.mark.parametrize(
     ("cv", "grouped", "pooled"),
-    [(3, False, 500), (3, True, 500), (None, True, 100), (model_selection.TimeSeriesSplit(4), False, 400)],
+    [
+        (3, False, 500),
+        (3, True, 500),
+        (None, True, 100),
+        (model_selection.TimeSeriesSplit(4), False, 400),
+    ],
 )
 def test_splitters_pool_their_held_out_rows(framework, cv, grouped, pooled):
     data, groups = make_data(), np.arange(500) // 10 if grouped else None
@@ -113,7 +142,9 @@ def test_class_that_a_split_leaves_out_keeps_its_column(estimator):
     data = make_data("binary")
     y = np.r_[data.train.y[:-1] * 2, 1]
     base = estimator and learner(estimator, "multiclass")
-    fitted = aggregated("multiclass", base, cv=model_selection.TimeSeriesSplit(2)).fit(data.train.X, y)
+    fitted = aggregated("multiclass", base, cv=model_selection.TimeSeriesSplit(2)).fit(
+        data.train.X, y
+    )
     assert fitted.predict_proba(data.test.X).shape == (200, 3)
     assert fitted.score(data.test.X, data.test.y * 2) > 0.7
 
@@ -132,7 +163,10 @@ def test_wild_refit_does_not_reach_the_user():
 
 def test_linear_trees_are_never_refitted():
     data, base = make_data(), learner("lightgbm", linear_tree=True)
-    with_refit, without = (aggregated("regression", base, refit=r).fit(data.train.X, data.train.y) for r in (True, False))
+    with_refit, without = (
+        aggregated("regression", base, refit=r).fit(data.train.X, data.train.y)
+        for r in (True, False)
+    )
     assert_close(with_refit.predict(data.test.X), without.predict(data.test.X))
 
 
@@ -140,7 +174,11 @@ def test_seed_repeats_the_fit_whatever_the_jobs():
     data = make_data("binary")
 
     def fitted(**options):
-        return aggregated("binary", **options).fit(data.train.X, data.train.y).predict_proba(data.test.X)
+        return (
+            aggregated("binary", **options)
+            .fit(data.train.X, data.train.y)
+            .predict_proba(data.test.X)
+        )
 
     assert np.array_equal(fitted(), fitted(n_jobs=2))
     assert not np.array_equal(fitted(), fitted(random_state=1))
@@ -149,10 +187,14 @@ def test_seed_repeats_the_fit_whatever_the_jobs():
 def test_jobs_are_shared_between_members_and_threads(monkeypatch):
     seen, train = [], members.Trainer.train
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
-    monkeypatch.setattr(members.Trainer, "train", lambda *a: seen.append(a[3]) or train(*a[:3], 1, a[4]))
+    monkeypatch.setattr(
+        members.Trainer, "train", lambda *a: seen.append(a[3]) or train(*a[:3], 1, a[4])
+    )
     data = make_data()
     for count, n_jobs in ((1, 4), (2, 4), (5, 4), (1, None)):
-        aggregated("regression", [learner("lightgbm")] * count, n_jobs=n_jobs, refit=False).fit(data.train.X, data.train.y)
+        aggregated("regression", [learner("lightgbm")] * count, n_jobs=n_jobs, refit=False).fit(
+            data.train.X, data.train.y
+        )
     assert seen == [4, 2, 2, 1, 1, 1, 1, 1, 1]
 
 
@@ -162,7 +204,11 @@ def test_time_budget_ends_training_but_gives_a_model(monkeypatch):
     for module in ("fitting", "public"):
         monkeypatch.setattr(f"esagg_callbacks.estimators.{module}.time", clock)
     data, slow = make_data(), learner("lightgbm", n_estimators=5000, learning_rate=0.01)
-    model = aggregated("regression", [slow] * 3, time_budget=60).fit(data.train.X, data.train.y).booster_
+    model = (
+        aggregated("regression", [slow] * 3, time_budget=60)
+        .fit(data.train.X, data.train.y)
+        .booster_
+    )
     assert len(model.members) == 1 and 10 < model.n_trees < 60
 
 

@@ -40,12 +40,16 @@ def test_every_container_gives_the_same_model(framework, container, named):
     assert_close(after.predict(convert(X_test[:1])), expected[:1], 1e-4)
 
 
-@pytest.mark.parametrize("convert", [list, pd.Series, pl.Series, pa.array, pd.DataFrame, lambda y: y[:, None]])
+@pytest.mark.parametrize(
+    "convert", [list, pd.Series, pl.Series, pa.array, pd.DataFrame, lambda y: y[:, None]]
+)
 def test_labels_and_weights_may_come_in_any_container(convert):
     data, weight = make_data("binary"), np.linspace(1, 2, 300)
     booster = train("lightgbm", data, callback=None).booster
     expected = esagg.aggregate(booster, data.valid.X, data.valid.y, sample_weight=weight)
-    model = esagg.aggregate(booster, data.valid.X, convert(data.valid.y), sample_weight=convert(weight))
+    model = esagg.aggregate(
+        booster, data.valid.X, convert(data.valid.y), sample_weight=convert(weight)
+    )
     assert np.array_equal(model.weights, expected.weights)
 
 
@@ -68,7 +72,12 @@ def test_categories_are_matched_by_value(framework):
     model, X = train(framework, data).aggregate(), data.test.X
     expected, colour = margins(model.to_native(), X), X["colour"]
     reordered = X.assign(colour=colour.cat.reorder_categories(colour.cat.categories[::-1]))
-    for frame in (reordered, X.astype({"colour": str}), pl.from_pandas(reordered), pa.Table.from_pandas(reordered)):
+    for frame in (
+        reordered,
+        X.astype({"colour": str}),
+        pl.from_pandas(reordered),
+        pa.Table.from_pandas(reordered),
+    ):
         assert_close(model.predict(frame), expected)
     red = (colour == "red").to_numpy()
     subset = X[red].assign(colour=colour[red].cat.remove_unused_categories())

@@ -29,13 +29,17 @@ def metric_param(framework, name):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("framework", "task", "name"), CASES)
-def test_aggregate_is_at_least_as_good_as_the_best_round_in_the_users_metric(framework, task, name, weighted):
+def test_aggregate_is_at_least_as_good_as_the_best_round_in_the_users_metric(
+    framework, task, name, weighted
+):
     data = make_data(task)
     for part in parts(data) if weighted else ():
         part.weight = np.random.default_rng(0).uniform(0.5, 2, len(part.y))
     run = train(framework, data, metric_param(framework, name))
     logged = next(v for key, v in run.log.items() if len(run.log) == 1 or key.startswith(name))
-    after = esagg.aggregate(run.booster, data.valid.X, data.valid.y, sample_weight=data.valid.weight)
+    after = esagg.aggregate(
+        run.booster, data.valid.X, data.valid.y, sample_weight=data.valid.weight
+    )
     for model in (run.aggregate(), after):
         recording, sign = model.recording, model.recording.scoring.sign
         assert_close(sign * recording.scores[5:], logged[model.rounds[5:] - 1], 1e-4)
@@ -48,7 +52,10 @@ def test_aggregate_is_at_least_as_good_as_the_best_round_in_the_users_metric(fra
         ({"metric": "auc"}, metrics.roc_auc_score),
         ({"metric": "average_precision"}, metrics.average_precision_score),
         ({"metric": "f1"}, lambda y, p: metrics.f1_score(y, p > 0.5)),
-        ({"metric": metrics.d2_absolute_error_score, "maximize": True}, metrics.d2_absolute_error_score),
+        (
+            {"metric": metrics.d2_absolute_error_score, "maximize": True},
+            metrics.d2_absolute_error_score,
+        ),
     ],
 )
 def test_metric_option_overrides_the_frameworks(framework, options, score):
@@ -82,7 +89,10 @@ def xgboost_median(values, data):
 @pytest.mark.parametrize(
     ("framework", "options"),
     [
-        ("lightgbm", {"fit": {"feval": lambda p, d: ("median", median_error(d.get_label(), p), False)}}),
+        (
+            "lightgbm",
+            {"fit": {"feval": lambda p, d: ("median", median_error(d.get_label(), p), False)}},
+        ),
         ("xgboost", {"fit": {"custom_metric": xgboost_median, "maximize": False}}),
         ("xgboost", {"fit": {"custom_metric": xgboost_median, "early_stopping_rounds": 99}}),
         ("xgboost", {"fit": {"custom_metric": xgboost_median}, "maximize": False}),
@@ -106,7 +116,12 @@ def test_direction_of_a_custom_xgboost_metric_is_never_guessed():
 
 def test_xgboost_follows_the_metric_that_its_early_stopping_names():
     stopper = xgb.callback.EarlyStopping(rounds=99, metric_name="auc")
-    run = train("xgboost", make_data("binary"), {"eval_metric": ["auc", "error"]}, beside=lambda ours: [*ours, stopper])
+    run = train(
+        "xgboost",
+        make_data("binary"),
+        {"eval_metric": ["auc", "error"]},
+        beside=lambda ours: [*ours, stopper],
+    )
     assert run.aggregate().recording.scoring.metric_name == "auc"
 
 
@@ -135,7 +150,9 @@ def test_class_weights_reach_the_loss_so_rare_positives_do_not_collapse_it(frame
 def test_class_weight_of_the_lightgbm_wrapper_reaches_the_loss():
     data, callback = make_data("rare", rows=(3000, 2000, 10)), esagg.LightGBMCallback()
     wrapper = lgb.LGBMClassifier(class_weight={0: 1, 1: 50}, n_estimators=9, verbose=-1)
-    wrapper.fit(data.train.X, data.train.y, eval_set=[(data.valid.X, data.valid.y)], callbacks=[callback])
+    wrapper.fit(
+        data.train.X, data.train.y, eval_set=[(data.valid.X, data.valid.y)], callbacks=[callback]
+    )
     for model in (callback.aggregate(), esagg.aggregate(wrapper, data.valid.X, data.valid.y)):
         assert model.recording.scoring.loss.class_weights == (1, 50)
 
@@ -152,7 +169,9 @@ def test_weights_that_undo_a_downsampling_are_not_class_weights():
 
 @pytest.mark.parametrize("online", [False, True])
 def test_auc_takes_over_where_even_the_weighted_loss_collapses(online):
-    X, y = make_classification(16000, n_informative=10, weights=[0.99], class_sep=0.8, random_state=0)
+    X, y = make_classification(
+        16000, n_informative=10, weights=[0.99], class_sep=0.8, random_state=0
+    )
     data = make_data("binary")
     data.train.X, data.train.y, data.valid.X, data.valid.y = X[:9000], y[:9000], X[9000:], y[9000:]
     params = {"is_unbalance": True, "learning_rate": 0.1, "num_leaves": 31, "min_data_in_leaf": 20}
@@ -160,7 +179,9 @@ def test_auc_takes_over_where_even_the_weighted_loss_collapses(online):
         run = train("lightgbm", data, params, 120, online=online)
         after = esagg.aggregate(run.booster, data.valid.X, data.valid.y)
     assert after.recording.losses.argmin() < 5
-    rounds = [run.booster.predict(data.valid.X, num_iteration=r, raw_score=True) for r in (1, 60, 120)]
+    rounds = [
+        run.booster.predict(data.valid.X, num_iteration=r, raw_score=True) for r in (1, 60, 120)
+    ]
     first, *later = (metrics.roc_auc_score(data.valid.y, margins) for margins in rounds)
     for model in (run.aggregate(X_valid=data.valid.X), after):
         ours = metrics.roc_auc_score(data.valid.y, model.predict(data.valid.X, raw=True))
@@ -171,14 +192,19 @@ def test_auc_takes_over_where_even_the_weighted_loss_collapses(online):
 def test_saturated_probabilities_are_replayed_or_asked_for(online):
     data = make_data("rare", rows=(6000, 4000, 10))
     params = {"objective": "binary", "is_unbalance": True, "learning_rate": 1.0}
-    options = {"schedule": [2, 3, 5, 8, 13], "online": online}
+    options = {"schedule": [2, 3, 5, 8, 13], "online": online, "weighting": "uniform"}
     run = train("lightgbm", data, params, **options)
     with pytest.raises(ValueError, match=r"saturated.*X_valid="):
         run.aggregate()
     with pytest.raises(ValueError, match="validation rows"):
         run.aggregate(X_valid=data.valid.X[::-1])
     replayed = run.aggregate(X_valid=data.valid.X)
-    exact = np.array([run.booster.predict(data.valid.X, num_iteration=r, raw_score=True) for r in replayed.rounds])
+    exact = np.array(
+        [
+            run.booster.predict(data.valid.X, num_iteration=r, raw_score=True)
+            for r in replayed.rounds
+        ]
+    )
     assert np.abs(exact).max() > 100
     if not online:
         assert_close(replayed.recording.predictions, exact)

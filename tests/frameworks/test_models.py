@@ -60,7 +60,9 @@ def test_checkpoints_are_the_models_of_shorter_runs(framework, params, task):
     assert_close(model.test_predictions, model.predict(data.test.X))
     (logged,) = run.log.values()
     losses = model.recording.losses
-    assert_close(np.sqrt(losses) if {"rmse", "RMSE"} & set(run.log) else losses, logged[np.array(rounds) - 1])
+    assert_close(
+        np.sqrt(losses) if {"rmse", "RMSE"} & set(run.log) else losses, logged[np.array(rounds) - 1]
+    )
     if framework != "catboost":  # whose random stream depends on the planned total
         truths = [true_margins(framework, data, params, r, data.test.X) for r in rounds]
         assert_close(model.predict(data.test.X, raw=True), np.tensordot(model.weights, truths, 1))

@@ -71,7 +71,16 @@ XGB = [
     ("multiclass", {"objective": "multi:softmax"}, same),
     ("multiclass", {"multi_strategy": "multi_output_tree"}, same),
     *[
-        ("interval", {"objective": "survival:aft", "aft_loss_distribution": law, "aft_loss_distribution_scale": 1.2, "eval_metric": "aft-nloglik"}, same)
+        (
+            "interval",
+            {
+                "objective": "survival:aft",
+                "aft_loss_distribution": law,
+                "aft_loss_distribution_scale": 1.2,
+                "eval_metric": "aft-nloglik",
+            },
+            same,
+        )
         for law in ("normal", "logistic", "extreme")
     ],
 ]
@@ -111,7 +120,11 @@ def own_output(native, params, X):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("framework", "kind", "params", "how"), CASES, ids=lambda v: str(v) if isinstance(v, str | dict) else "")
+@pytest.mark.parametrize(
+    ("framework", "kind", "params", "how"),
+    CASES,
+    ids=lambda v: str(v) if isinstance(v, str | dict) else "",
+)
 def test_loss_link_and_fold_match_the_framework(framework, kind, params, how, weighted):
     name = str(params.get("objective") or params.get("loss_function"))
     needs = {"reg:expectileerror": (3, 4), "reg:pseudohubererror": (2, 1)}.get(name, (2, 0))
@@ -136,11 +149,23 @@ def test_loss_link_and_fold_match_the_framework(framework, kind, params, how, we
     if name not in ("multi:softmax", "binary:logitraw"):  # there we give probabilities
         assert_close(model.predict(X), own_output(model.to_native(), params, X))
         assert_close(model.recording.blend(model.weights), model.predict(data.valid.X))
-    after = esagg.aggregate(run.booster, data.valid.X, data.valid.y, sample_weight=data.valid.weight, schedule=list(model.rounds))
+    after = esagg.aggregate(
+        run.booster,
+        data.valid.X,
+        data.valid.y,
+        sample_weight=data.valid.weight,
+        schedule=list(model.rounds),
+    )
     assert_close(after.recording.losses, model.recording.losses)
 
 
-@pytest.mark.parametrize(("framework", "params"), [("xgboost", {"objective": "survival:cox"}), ("catboost", {"loss_function": "Cox", "learning_rate": 0.05})])
+@pytest.mark.parametrize(
+    ("framework", "params"),
+    [
+        ("xgboost", {"objective": "survival:cox"}),
+        ("catboost", {"loss_function": "Cox", "learning_rate": 0.05}),
+    ],
+)
 def test_cox_loss_is_the_partial_likelihood(framework, params):
     data = make_data("signed_time")
     run = train(framework, data, params)
@@ -185,7 +210,9 @@ def test_ranking_follows_the_logged_metric(framework, params):
     assert_close(values[-4:], logged[-4:], 1e-4)
     assert recording.score_of(model.weights) <= recording.scores.min()
     assert_keeps_what_was_weighted(model, data.valid.X)
-    after = esagg.aggregate(run.booster, data.valid.X, data.valid.y, group=data.valid.group, schedule=list(model.rounds))
+    after = esagg.aggregate(
+        run.booster, data.valid.X, data.valid.y, group=data.valid.group, schedule=list(model.rounds)
+    )
     assert_close(after.recording.scores[-4:], recording.scores[-4:])
 
 
@@ -212,7 +239,9 @@ def test_custom_objective_needs_a_loss_and_takes_it_in_any_form(framework):
         train(framework, data, **custom_objective(framework))
     forms = ["squared_error", lambda y, z: (y - z) ** 2, lambda y, z: np.mean((y - z) ** 2)]
     models = [
-        train(framework, data, loss=loss, **custom_objective(framework)).aggregate(weighting="stack")
+        train(framework, data, loss=loss, **custom_objective(framework)).aggregate(
+            weighting="stack"
+        )
         for loss in forms
     ]
     for model in models:
@@ -227,14 +256,18 @@ def test_named_loss_gives_a_custom_objective_its_link():
 
     data = make_data("binary")
     model = train("lightgbm", data, {"objective": logistic}, loss="log_loss").aggregate()
-    assert_close(model.predict(data.test.X), 1 / (1 + np.exp(-margins(model.to_native(), data.test.X))))
+    assert_close(
+        model.predict(data.test.X), 1 / (1 + np.exp(-margins(model.to_native(), data.test.X)))
+    )
 
 
 def test_unknown_objective_is_refused_by_name_with_the_way_out():
     data, params = make_data("multioutput"), {"loss_function": "MultiRMSEWithMissingValues"}
     with pytest.raises(CATBOOST_ERRORS, match=r"MultiRMSEWithMissingValues.*loss="):
         train("catboost", data, params)
-    assert_keeps_what_was_weighted(train("catboost", data, params, loss="mse").aggregate(), data.valid.X)
+    assert_keeps_what_was_weighted(
+        train("catboost", data, params, loss="mse").aggregate(), data.valid.X
+    )
 
 
 @pytest.mark.parametrize("kind", ["count", "multiclass"])

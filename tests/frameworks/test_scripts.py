@@ -32,9 +32,13 @@ def stoppers(kind):
     return {
         "lightgbm callback": lambda: {"stopper": lgb.early_stopping(12, verbose=False)},
         "lightgbm parameter": lambda: {"params": {"early_stopping_round": 12}},
-        "lightgbm min_delta": lambda: {"stopper": lgb.early_stopping(12, verbose=False, min_delta=0.05)},
+        "lightgbm min_delta": lambda: {
+            "stopper": lgb.early_stopping(12, verbose=False, min_delta=0.05)
+        },
         "xgboost callback": lambda: {"stopper": xgb.callback.EarlyStopping(rounds=12)},
-        "xgboost save_best": lambda: {"stopper": xgb.callback.EarlyStopping(rounds=12, save_best=True)},
+        "xgboost save_best": lambda: {
+            "stopper": xgb.callback.EarlyStopping(rounds=12, save_best=True)
+        },
         "xgboost argument": lambda: {"fit": {"early_stopping_rounds": 12}},
         "catboost argument": lambda: {"fit": {"early_stopping_rounds": 12}},
     }[kind]()
@@ -44,7 +48,15 @@ def stoppers(kind):
 @pytest.mark.parametrize("ours_first", [True, False])
 @pytest.mark.parametrize(
     "kind",
-    ["lightgbm callback", "lightgbm parameter", "lightgbm min_delta", "xgboost callback", "xgboost save_best", "xgboost argument", "catboost argument"],
+    [
+        "lightgbm callback",
+        "lightgbm parameter",
+        "lightgbm min_delta",
+        "xgboost callback",
+        "xgboost save_best",
+        "xgboost argument",
+        "catboost argument",
+    ],
 )
 def test_beside_early_stopping_no_tree_is_lost(kind, ours_first, rounds):
     framework, options, data = kind.split()[0], stoppers(kind), make_data(frame=True)
@@ -105,7 +117,9 @@ def test_continued_training_counts_inherited_rounds(framework, task):
     (logged,) = run.log.values()
     assert model.rounds[-1] == 46 and logged.argmin() + 7 in model.rounds
     assert_keeps_what_was_weighted(model, data.valid.X)
-    assert_close(model.predict(data.test.X, raw=True), prefix_blend(model, run.booster, data.test.X))
+    assert_close(
+        model.predict(data.test.X, raw=True), prefix_blend(model, run.booster, data.test.X)
+    )
 
 
 def test_model_does_not_change_when_its_booster_does(framework):
@@ -131,12 +145,20 @@ def test_wrapper_keeps_string_labels(framework, task):
     valid = data.valid.X, NAMES[data.valid.y]
     callback = make_callback(framework, valid, X_test=data.test.X)
     kind = lgb.LGBMClassifier if framework == "lightgbm" else catboost.CatBoostClassifier
-    wrapper = kind(n_estimators=30, **{k: v for k, v in BASE[framework].items() if k != "min_data_in_leaf"})
+    wrapper = kind(
+        n_estimators=30, **{k: v for k, v in BASE[framework].items() if k != "min_data_in_leaf"}
+    )
     wrapper.fit(data.train.X, NAMES[data.train.y], eval_set=[valid], callbacks=[callback])
-    for model in (callback.aggregate(wrapper, start=30), esagg.aggregate(wrapper, *valid, start=30)):
+    for model in (
+        callback.aggregate(wrapper, start=30),
+        esagg.aggregate(wrapper, *valid, start=30),
+    ):
         assert model.classes_.tolist() == wrapper.classes_.tolist()
         assert_close(model.predict_proba(data.test.X), wrapper.predict_proba(data.test.X))
-        assert model.predict_label(data.test.X).tolist() == np.ravel(wrapper.predict(data.test.X)).tolist()
+        assert (
+            model.predict_label(data.test.X).tolist()
+            == np.ravel(wrapper.predict(data.test.X)).tolist()
+        )
     report = callback.aggregate(wrapper).report(NAMES[data.test.y])
     assert report.to_dict()["metrics"]["aggregate_test"] < np.log(len(wrapper.classes_))
 
@@ -144,7 +166,9 @@ def test_wrapper_keeps_string_labels(framework, task):
 def test_xgboost_wrapper_clones_and_pickles_with_its_callback():
     data = make_data("multiclass", frame=True)
     original = esagg.XGBoostCallback(X_test=xgb.DMatrix(data.test.X, enable_categorical=True))
-    wrapper = clone(xgb.XGBClassifier(n_estimators=300, enable_categorical=True, callbacks=[original]))
+    wrapper = clone(
+        xgb.XGBClassifier(n_estimators=300, enable_categorical=True, callbacks=[original])
+    )
     sets = [(part.X, part.y) for part in (data.train, data.valid)]
     wrapper.fit(*sets[0], eval_set=sets, verbose=False)
     model = wrapper.callbacks[0].aggregate(wrapper)
@@ -168,7 +192,9 @@ def test_cv_pools_the_folds_and_averages_them(live_framework, task, online):
     train_set = native_data(live_framework, data.train)
     if live_framework == "lightgbm":
         options = {"eval_train_metric": True, "return_cvbooster": True}
-        boosters = lgb.cv(params, train_set, 500, folds, callbacks=[callback], **options)["cvbooster"].boosters
+        boosters = lgb.cv(params, train_set, 500, folds, callbacks=[callback], **options)[
+            "cvbooster"
+        ].boosters
     else:
 
         class Keep(xgb.callback.TrainingCallback):
@@ -186,5 +212,8 @@ def test_cv_pools_the_folds_and_averages_them(live_framework, task, online):
     assert_close(model.test_predictions, model.predict(data.test.X))
     assert sum(member.n_rounds for member in callback.aggregate(max_rounds=60).members) <= 60
     if not online and task != "multiclass":
-        held_out = [prefix_blend(model, b, data.train.X[v]) for b, (_, v) in zip(boosters, folds, strict=True)]
+        held_out = [
+            prefix_blend(model, b, data.train.X[v])
+            for b, (_, v) in zip(boosters, folds, strict=True)
+        ]
         assert_close(model.recording.blend(model.weights, raw=True), np.concatenate(held_out))

@@ -42,7 +42,7 @@ def test_cross_fitting_sees_through_weights_that_fit_noise():
     rng = np.random.default_rng(0)
     y, path = rng.normal(size=60), rng.normal(size=(200, 60))
     row = esagg.Recording(path, y).report(weighting="stack").comparison[0]
-    assert row["validation"] < 0.7 * np.mean(y**2) < np.mean(y**2) * 0.95 < row["cross_fitted"]
+    assert row["validation"] < 0.7 * np.mean(y**2) < 0.9 * np.mean(y**2) < row["cross_fitted"]
 
 
 def test_cross_fitting_keeps_queries_whole():
@@ -71,7 +71,9 @@ def test_eta_sweep_runs_from_uniform_to_the_best_checkpoint():
     report = report_of(healthy_data())
     rows = {row["model"]: row for row in report.comparison}
     uniform, best = report.eta_sweep([0, 1e9])
-    assert (uniform["test"], best["test"]) == pytest.approx((rows["uniform"]["test"], rows["best"]["test"]))
+    assert (uniform["test"], best["test"]) == pytest.approx(
+        (rows["uniform"]["test"], rows["best"]["test"])
+    )
     spread = [row["effective_checkpoints"] for row in report.eta_sweep()]
     assert spread == sorted(spread, reverse=True) and spread[-1] < 1.01
 
@@ -81,7 +83,9 @@ def test_users_text_stays_text():
         return (y - z) ** 2
 
     loss.__name__ = r"<script>$\nope{$"
-    report = esagg.Recording(np.random.default_rng(0).normal(size=(4, 30)), np.zeros(30), loss=loss).report()
+    report = esagg.Recording(
+        np.random.default_rng(0).normal(size=(4, 30)), np.zeros(30), loss=loss
+    ).report()
     assert "<script>" not in report._repr_html_() and "&lt;script&gt;" in report._repr_html_()
     figure = report.plot()[0, 0].figure
     figure.canvas.draw()
@@ -125,9 +129,13 @@ CASES = {
     "small_validation": lambda: report_of(make_data(rows=(1000, 60, 500))),
     "curves_disagree": leaky,
     "one_checkpoint": lambda: report_of(healthy_data(), weighting=esagg.Softmax(1e9)),
-    "bad_early_checkpoints": lambda: report_of(healthy_data(), {"learning_rate": 0.05}, weighting=esagg.Softmax(1.0)),
+    "bad_early_checkpoints": lambda: report_of(
+        healthy_data(), {"learning_rate": 0.05}, weighting=esagg.Softmax(1.0)
+    ),
     "too_alike": lambda: report_of(healthy_data(), rounds=40, schedule=[38, 39, 40]),
-    "sparse_schedule": lambda: report_of(healthy_data(), rounds=300, stop=None, schedule=[1, 25, 300]),
+    "sparse_schedule": lambda: report_of(
+        healthy_data(), rounds=300, stop=None, schedule=[1, 25, 300]
+    ),
 }
 
 

@@ -21,7 +21,6 @@ from ..trees import Carried, Facts, Prefix, Trees
 from .objectives import metric_of, objective_of
 
 
-
 class Pooled(NamedTuple):
     pool: catboost.Pool
     baseline: Array | float  # which CatBoost adds to every prediction
@@ -235,9 +234,12 @@ class CatBoostTrees(Trees):
         models = [member.native for member in (self, *others)]
         try:
             joined = catboost.sum_models(models, shares.tolist(), ctr_merge_policy="KeepAllTables")
+            return self._labelled_like_this(joined)
         except catboost.CatBoostError as error:
-            raise ValueError(f"CatBoost cannot sum them ({error})") from error
-        return self._labelled_like_this(joined)
+            raise ValueError(
+                "CatBoost cannot sum and save models that hold statistics of categorical features, "
+                f"text features or different kinds of trees ({error})"
+            ) from error
 
     def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> CatBoostTrees:
         params = {

@@ -99,15 +99,16 @@ def metric_of(params: dict[str, Any]) -> Metric | None:
     if description in _SUMMABLE and objective.link.name == "identity":
         return parse_metric(_SUMMABLE[description])
     class_weights = objective.loss.class_weights if objective.loss else None
-    evaluated = description
-    if name in ("AUC", "QueryAUC") and "use_weights" not in description:  # training's default
-        evaluated += (";" if ":" in description else ":") + "use_weights=false"
-    function = partial(_evaluated_by_catboost, evaluated, class_weights)
+    # Training obeys use_weights and its default, but `eval_metric` uses any weights it is given.
+    default = "false" if name in ("AUC", "QueryAUC") else "true"
+    weighted = options_of(description).get("use_weights", default).lower() == "true"
+    function = partial(_evaluated_by_catboost, description, weighted, class_weights)
     return Metric(description, function, is_maximized(description))
 
 
 def _evaluated_by_catboost(
     description: str,
+    weighted: bool,
     class_weights: tuple[float, ...] | None,
     margins: Array,
     t: Targets,
@@ -118,7 +119,9 @@ def _evaluated_by_catboost(
     if class_weights is not None:
         weight = t.weight_or_ones * np.array(class_weights)[t.y.astype(int)]
     options = (
-        {} if weight is None else {"weight" if t.group is None else "group_weight": weight[rows]}
+        {}
+        if weight is None or not weighted
+        else {"weight" if t.group is None else "group_weight": weight[rows]}
     )
     if t.group is not None:
         options["group_id"] = t.group[rows]

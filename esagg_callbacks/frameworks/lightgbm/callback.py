@@ -20,6 +20,7 @@ from ..watcher import (
     Wishes,
     caller_locals,
     choose_validation,
+    is_rebuilt_copy,
     script_metric,
 )
 from .fold import LiveFold, cached_scores
@@ -38,6 +39,7 @@ class LightGBMWatcher(Watcher):
         first = boosters[0]
         outline = outline_of(first)
         if first._network or int(outline.parameters["num_machines"]) > 1:
+            first.free_network()  # left open, it would hang this worker's next training run
             raise ValueError(DISTRIBUTED)
         dart = outline.parameters["boosting"] == "dart"
         place = self._choose_set(first, wishes.valid_name, dart)
@@ -65,8 +67,7 @@ class LightGBMWatcher(Watcher):
         callbacks = script.get("callbacks_after_iter", [])
         self._stoppers = [c for c in callbacks if hasattr(c, "best_iter") and not dart]
         self._strangers = any(
-            not type(c).__module__.startswith(("lightgbm", "esagg_callbacks"))
-            for c in callbacks
+            not type(c).__module__.startswith(("lightgbm", "esagg_callbacks")) for c in callbacks
         )
         self._best_results: tuple[int, Any] = (env.iteration, env.evaluation_result_list)
 
@@ -78,10 +79,10 @@ class LightGBMWatcher(Watcher):
         def is_training(place: int) -> bool:
             if sets[place] is booster.train_set:
                 return True
-            # A rebuilt copy. Under DART, reading the training scores would change the run.
-            return np.array_equal(sets[place].get_label(), booster.train_set.get_label()) and (
-                dart or np.allclose(cached_scores(booster, place), cached_scores(booster, -1))
-            )
+            labels = (each.get_label() for each in (sets[place], booster.train_set))
+            # Under DART, reading the training scores would change the run.
+            scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
+            return is_rebuilt_copy(*labels, scores)
 
         how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
         place = choose_validation(names, is_training, wanted, how)

@@ -20,6 +20,7 @@ from ..watcher import (
     Wishes,
     caller_locals,
     choose_validation,
+    is_rebuilt_copy,
     script_metric,
 )
 from .document import dart_weights
@@ -88,12 +89,10 @@ class XGBoostWatcher(Watcher):
 
         def is_training(place: int) -> bool:
             data = evals[place][0]
-            return data is train or (
-                train is not None
-                and data.num_row() == train.num_row()
-                and np.array_equal(data.get_label(), train.get_label())
-                and np.allclose(_margins(self._model, data), _margins(self._model, train))
-            )
+            if data is train or train is None:
+                return data is train
+            scores = (_margins(self._model, each) for each in (data, train))
+            return is_rebuilt_copy(data.get_label(), train.get_label(), scores)
 
         place = choose_validation([name for _, name in evals], is_training, wishes.valid_name, _HOW)
         data: xgb.DMatrix = evals[place][0]
