@@ -138,7 +138,9 @@ def main() -> None:
     parser.add_argument("--each", action="store_true", help="print every case, too")
     args = parser.parse_args()
     measures = {"training": training, "prediction": partial(prediction, boosters={})}
-    cases = product(measures.keys() & args.parts, args.frameworks, args.tasks, args.rounds, args.threads)
+    cases = product(
+        measures.keys() & args.parts, args.frameworks, args.tasks, args.rounds, args.threads
+    )
     rows = []
     for part, *case in tqdm(sorted(cases)):
         with threadpool_limits((work := Workload(*case)).threads):

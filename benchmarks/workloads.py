@@ -52,7 +52,9 @@ class Workload:
             params = {"objective": objective.get(self.task, "multi:softprob")} | classes
             params |= {"eta": rate, "nthread": self.threads}
             fit = {"evals": [(xgb.DMatrix(*valid), "valid")], "verbose_eval": False}
-            booster = xgb.train(params, xgb.DMatrix(*train), self.rounds, callbacks=callbacks, **fit)
+            booster = xgb.train(
+                params, xgb.DMatrix(*train), self.rounds, callbacks=callbacks, **fit
+            )
         else:
             pool = catboost.Pool(*valid, thread_count=self.threads)
             callbacks = [esagg.CatBoostCallback(pool, **options)] if options else []

@@ -131,6 +131,9 @@ def _smoothed_derivatives(
         with np.errstate(all="ignore"):
             # The floor keeps the step finite where the loss is straight, or not convex.
             bend = np.maximum(up + down - 2 * here, width**2 * np.abs(up - down) / 10)
-            first[output], second[output] = (up - down) / (2 * step[output]), bend / step[output] ** 2
+            first[output], second[output] = (
+                (up - down) / (2 * step[output]),
+                bend / step[output] ** 2,
+            )
     usable = np.isfinite(first) & np.isfinite(second)
     return np.where(usable, first, 0), np.where(usable, second, 0)

@@ -159,6 +159,6 @@ def test_lightgbm_blocks_predict_what_one_call_does(task):
     run = train("lightgbm", data, {"num_leaves": 63, "learning_rate": 0.02}, 120)
     model = run.aggregate(weighting="uniform")
     expected = lgb.Booster.predict(model.to_native(), data.test.X)
-    assert len(model.members[0].folded._blocks) > 2
+    assert len(model.members[0].folded._blocks.boosters[0]) > 2
     for X in (data.test.X, sparse.csc_matrix(data.test.X), pd.DataFrame(data.test.X)):
         assert_close(model.predict(X), expected, 1e-12)

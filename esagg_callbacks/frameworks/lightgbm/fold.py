@@ -10,7 +10,7 @@ import numpy as np
 from ...core.checks import Array
 from ..watcher import FoldState
 from .model import LightGBMTrees
-from .text import ModelText, leaf_values
+from .text import ModelText, field
 
 
 def cached_scores(booster: lgb.Booster, place: int) -> Array:
@@ -52,7 +52,7 @@ class LiveFold:
                 value, tree, leaf = max(
                     (abs(value), known * per_round + tree, leaf)
                     for tree in range(first, first + per_round)
-                    for leaf, value in enumerate(leaf_values(text.trees[tree]))
+                    for leaf, value in enumerate(map(float, field(text.trees[tree], "leaf_value")))
                 )
                 self._probes.append((tree, leaf, value))
         scales = [

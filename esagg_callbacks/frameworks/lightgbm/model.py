@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import lightgbm as lgb
 import numpy as np
 
-from ...core.checks import Array
+from ...core.checks import Array, flat_column
 from ...core.metrics import Metric
 from ...core.scoring import Objective
 from ..tables import Columns, is_sparse
 from ..trees import Carried, Converted, Facts, Prefix, Trees, require_equal
+from .blocks import MIN_ROWS, Blocks
 from .features import to_matrix
 from .objectives import balanced, first_metric_name, metric_of, objective_of, with_class_weights
 from .text import ModelText, scale_tree
-
-# LightGBM walks every tree for one row before the next, so a large model keeps falling out of the
-# processor's cache and branch predictor. Small blocks of trees over many rows do not.
-_BLOCK_LEAVES = 1000
-_BLOCK_LEAVES_PER_FEATURE = 25  # each block reads every row again, which wide rows make dear
-_MIN_BLOCKED_ROWS = 256
-_CHUNK_NUMBERS = 2**19
 
 # A booster keeps the range of rounds it is predicting as state, shared between threads.
 _RANGE_LOCK = threading.Lock()
@@ -187,21 +181,13 @@ class LightGBMTrees(Trees):
             yield total
 
     @cached_property
-    def _blocks(self) -> list[lgb.Booster]:
-        """A booster for each block, so that threads need not share a range."""
-        trees, per_round = self.text.trees, self.facts.outputs
-        leaves = sum(int(tree[len("num_leaves=") : tree.index("\n")]) for tree in trees)
-        wanted = max(_BLOCK_LEAVES, _BLOCK_LEAVES_PER_FEATURE * self.facts.columns.count)
-        size = per_round * max(round(wanted * self.n_rounds / leaves), -(-16 // per_round))
-        if len(trees) < 3 * size:
-            return []
-        parts = [self.text.with_trees(trees[i : i + size]) for i in range(0, len(trees), size)]
-        return [lgb.Booster(model_str=str(ModelText(p.head, p.trees, ""))) for p in parts]
+    def _blocks(self) -> Blocks | None:
+        return Blocks.of(self.text, self.facts.columns.count)
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
         matrix, offsets = self._convert(X, offset)
-        if matrix.shape[0] >= _MIN_BLOCKED_ROWS and self._blocks:
-            margins = self._in_blocks(matrix)
+        if matrix.shape[0] >= MIN_ROWS and self._blocks:
+            margins = flat_column(self._blocks.margins(matrix, partial(self._call, raw_score=True)))
         elif offsets is None and (raw or "objective" in self.outline.header):
             return self._call(self.native, matrix, raw_score=raw)
         else:
@@ -209,15 +195,6 @@ class LightGBMTrees(Trees):
         if offsets is not None:
             margins += offsets
         return margins if raw else self.facts.objective.link(margins)
-
-    def _in_blocks(self, matrix: Any) -> Array:
-        rows = max(_CHUNK_NUMBERS // matrix.shape[1], 4096)
-        parts = []
-        for start in range(0, matrix.shape[0], rows):
-            chunk = matrix[start : start + rows]
-            chunk = chunk if is_sparse(chunk) else np.ascontiguousarray(chunk)
-            parts.append(sum(self._call(block, chunk, raw_score=True) for block in self._blocks))
-        return np.concatenate(parts)  # type: ignore[arg-type]
 
     def fold(self, factors: Array) -> LightGBMTrees:
         return LightGBMTrees(self.text.scaled(factors), self.facts)

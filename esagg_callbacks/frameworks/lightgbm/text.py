@@ -71,5 +71,5 @@ def scale_tree(tree: str, factor: float) -> str:
     return tree if factor == 1 else _SCALED.sub(scale_line, tree)
 
 
-def leaf_values(tree: str) -> list[float]:
-    return [float(v) for v in tree.partition("\nleaf_value=")[2].partition("\n")[0].split()]
+def field(tree: str, name: str) -> list[str]:
+    return f"\n{tree}".partition(f"\n{name}=")[2].partition("\n")[0].split()
