@@ -56,7 +56,7 @@ def load_split(data: Path, name: str, seed: int, max_rows: int | None = MAX_ROWS
     task = pd.read_csv(data / "index.csv", index_col="name").loc[name, "task"]
     X = pd.read_parquet(data / f"{name}.parquet")
     target = X.pop("target")
-    X = X.astype({c: "category" for c in X.select_dtypes(exclude=["number", "bool"])})
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
     y = target.to_numpy(float) if task == "regression" else pd.factorize(target, sort=True)[0]
 
     def cut(rows: np.ndarray, size: float) -> list[np.ndarray]:

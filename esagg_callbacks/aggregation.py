@@ -148,7 +148,7 @@ def _check_alike(facts: Sequence[Facts]) -> None:
     named = [f.labels.tolist() for f in facts if f.labels is not None]
     # A model whose classes are only numbered is taken to number them in sorted order.
     _require_same(
-        "class order", named + [sorted(named[0])] if 0 < len(named) < len(facts) else named
+        "class order", [*named, sorted(named[0])] if 0 < len(named) < len(facts) else named
     )
 
 

@@ -204,7 +204,8 @@ class AggregatedBooster:
 
     def report(self, y_test: Any = None, *, sample_weight: Any = None, group: Any = None) -> Report:
         """Compare and diagnose the aggregate. The arguments describe the rows of `X_test`."""
-        from .reporting.report import Fit, Report
+        from .reporting.comparison import Fit
+        from .reporting.report import Report
 
         fits = []
         for run, weights, recipe, share in self._recorded("report"):

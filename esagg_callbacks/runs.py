@@ -42,8 +42,10 @@ class Fold:
         return cls(trees, prefixes, None if data is None else list(trees.staged(data, prefixes)))
 
     def labelled(self, labels: Array) -> Fold:
-        classes = self.trees.facts.classes
-        if classes is None or len(classes) != len(labels):
+        facts = self.trees.facts
+        if facts.objective.task not in ("binary", "multiclass"):
+            return self
+        if max(facts.outputs, 2) != len(labels):
             raise ValueError("The model passed to aggregate is not the one the callback recorded.")
         return replace(self, trees=self.trees.having(labels=labels))
 

@@ -15,7 +15,7 @@ import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 import joblib  # noqa: E402
 
-import esagg_callbacks.dask  # noqa: E402, F401
+import esagg_callbacks.dask  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("cluster")
 UNEVEN = (0, 170, 1, 0, 129)

@@ -21,7 +21,7 @@ def test_importing_and_naming_the_callbacks_loads_nothing_heavy():
         "print(*sys.modules)"
     )
     loaded = set(result.stdout.split())
-    assert "esagg_callbacks.callbacks" in loaded and not loaded & HEAVY
+    assert "esagg_callbacks.callbacks.public" in loaded and not loaded & HEAVY
 
 
 @pytest.mark.parametrize(

@@ -232,7 +232,8 @@ class Recording(Candidates):
         group: Any = None,
     ) -> Report:
         """Compare and diagnose the blend. `sample_weight` and `group` describe the test rows."""
-        from ..reporting.report import Fit, Report
+        from ..reporting.comparison import Fit
+        from ..reporting.report import Report
 
         recipe = self._recipe(weighting, start, None)
         return Report([Fit(self, recipe.weights(self), recipe)], y_test, sample_weight, group)

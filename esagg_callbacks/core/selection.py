@@ -82,7 +82,7 @@ def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
     allowed = score + _TRIM_SHARE * max(best - score, 0)
     for path in paths:
         used = np.flatnonzero(weights[path])
-        low, high, start = *(used[[0, -1]] if len(used) else (0, 0)), weights
+        low, high, start = used.min(initial=len(path)), used.max(initial=0), weights
         while low < high:
             middle = (low + high) // 2
             # What is cut off goes to the new last checkpoint, or to all others in proportion.

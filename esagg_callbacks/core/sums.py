@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 def blend(margins: Sequence[Array], weights: Array, rows: slice = slice(None)) -> Array:
     """Skips checkpoints without weight, which may not be finite."""
-    first, *others = weights.nonzero()[0]
+    first, *others = weights.nonzero()[0].tolist()
     total = np.multiply(margins[first][rows], weights[first], dtype=float)
     for k in others:
         total += np.multiply(margins[k][rows], weights[k], dtype=float)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .budget import affordable_sets
-from .candidates import Candidates
+from .candidates import C, Candidates
 from .checks import Array, number_in, positive_int, shares
 from .links import softmax
 from .selection import auto, greedy
@@ -157,7 +157,7 @@ class Recipe:
     def eligible(self, rounds: Array, costs: Array) -> Array:
         return (rounds >= (self.start or 0)) & (costs <= (self.max_rounds or np.inf))
 
-    def blended(self, candidates: Candidates) -> Candidates:
+    def blended(self, candidates: C) -> C:
         """The candidates on the scale on which the blend is taken."""
         curved = candidates.scoring.link.name not in ("identity", "step")
         return candidates.on_responses() if self.blend == "response" and curved else candidates

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from ..core.checks import Array
-from ..frameworks.tables import Columns, column_names, is_pandas, is_sparse, safe_name
+from ..frameworks.tables import Columns, column_names, is_pandas, is_sparse, safe_name, to_pandas
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,7 @@ def _as_matrix(X: Any) -> Any:
 
 
 def _as_frame(X: Any) -> Any:
-    if column_names(X) is None:
-        return None
-    return X if is_pandas(X) else X.to_pandas()
+    return None if column_names(X) is None else to_pandas(X)
 
 
 def _categories(column: Any) -> Any:
@@ -88,7 +86,8 @@ def _with_categories(column: Any, categories: Any) -> Any:
     import pandas as pd
 
     values = column.astype("category").array
-    own = values.categories if categories.dtype.kind == "i" else values.categories.astype(str)
+    own = values.categories
+    own = pd.to_numeric(own, errors="coerce") if categories.dtype.kind == "i" else own.astype(str)
     codes = np.append(categories.get_indexer(own), -1)[values.codes]
     return pd.Categorical.from_codes(codes, categories)
 

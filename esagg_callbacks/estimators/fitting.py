@@ -40,6 +40,12 @@ def _refit_in_time(
     return trainer.refit(trained, weights, rows, threads)
 
 
+def _joined(runs: list[Run]) -> Run:
+    """Where members differ in their loss or metric, the first that has one decides."""
+    scorings = [run.recording.scoring for run in runs]
+    return join_runs(runs, scorings[0].loss, next((s.metric for s in scorings if s.metric), None))
+
+
 @dataclass
 class Fitting:
     splits: Sequence[tuple[Rows, Rows]]
@@ -73,12 +79,14 @@ class Fitting:
                 stretch = min(len(self.all_rows.y) / float(np.mean(sizes)), 2) ** portfolio.stretch
 
         trainer = Trainer(self.splits, classes, options, portfolio.patience, stretch)
+        if portfolio.given and len(portfolio.members) > 1:  # refuse a mismatch before the real work
+            _joined([trainer.first_round(spec) for spec in portfolio.members])
         tasks = [
             (trainer, spec, seed + number, deadline, number == 0)
             for number, spec in enumerate(portfolio.members)
         ]
         trained = list(filter(None, self._in_parallel(_train_in_time, tasks, "Training")))
-        run = join_runs([each.run for each in trained])
+        run = _joined([each.run for each in trained])
         run = run if self.labels is None else run.labelled(self.labels)
         weights = run.weights(recipe)
         validated = run.model(weights, recipe)

@@ -88,8 +88,11 @@ class Trainer:
         fold = replace(fold, prefixes=[fold.prefixes[k] for k in nearest])
         return Run(run.recording.select(nearest), [[fold]])
 
+    def first_round(self, spec: Spec) -> Run:
+        return self._along(spec, self.splits[0], np.ones(1, int), 1, 0)
+
     def train(self, spec: Spec, seed: int, threads: int, deadline: float) -> Trained:
-        """The first split decides the rounds, and the others follow it, so margins can be pooled."""
+        """The first split decides the rounds. The others follow it, so margins can be pooled."""
         started = time.time()
         own_deadline = started + (deadline - started) / len(self.splits)
         stop = TimedPatience(self.patience.rounds, own_deadline, growth=self.patience.growth)

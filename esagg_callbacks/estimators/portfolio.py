@@ -58,13 +58,14 @@ class Portfolio(NamedTuple):
     patience: Patience
     schedule: Schedule
     stretch: float = 0.0  # a refit's rounds grow as its rows to this power
+    given: bool = False  # the members are the user's
 
 
 def portfolio_for(estimator: Any, preset: str, classes: int, rows: int) -> Portfolio:
     if preset not in _PRESETS:
         raise ValueError(f"preset must be one of {list(_PRESETS)}, got {preset!r}.")
     if estimator is not None:
-        return Portfolio(_given(estimator, classes), AUTO, Geometric())
+        return Portfolio(_given(estimator, classes), AUTO, Geometric(), given=True)
     for framework in {spec.framework for spec in _PRESETS[preset]}:
         load_framework(framework)
     # Other members make up for what a run would gain from going far past its best round.

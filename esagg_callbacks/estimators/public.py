@@ -125,6 +125,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         encoder = Encoder.fit(X)
+        validate_data(BaseEstimator(), X, skip_check_array=True)  # fail before training, if at all
         labels = self._classes(y := column_or_1d(y, warn=True))
         classes = 0 if labels is None else len(labels)
         rows = _rows(encoder.transform(X), y, sample_weight, labels)

@@ -26,6 +26,15 @@ def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
 
 
+def to_pandas(X: Any) -> Any:
+    if not hasattr(type(X), "iter_columns"):
+        return X if is_pandas(X) else X.to_pandas()
+    import pandas as pd
+
+    # polars' own conversion needs pyarrow, which its users may not have.
+    return pd.DataFrame({column.name: column.to_numpy() for column in X.iter_columns()})
+
+
 def take_rows(X: Any, rows: Array) -> Any:
     if column_names(X) is None:
         return (X.tocsr() if is_sparse(X) else np.asarray(X))[rows]

@@ -15,6 +15,7 @@ from ..core.checks import Array
 from ..core.links import Link
 from ..core.metrics import Metric
 from ..core.scoring import Objective
+from ..core.stopping import Progress
 from ..core.targets import Targets
 from .trees import Prefix, Trees
 
@@ -44,6 +45,7 @@ class FoldState(NamedTuple):
 class Watcher(ABC):
     """Reads one training run. `cv` has several folds; any other run has one."""
 
+    model: Any  # what the framework hands its callbacks, which tells one run from another
     valid_name: str
     objective: Objective
     targets: Targets  # of all folds, one after another
@@ -76,6 +78,10 @@ class Watcher(ABC):
     def trees(self) -> list[Trees]:
         """Each fold's model with every round that is still to be had."""
 
+    @abstractmethod
+    def stop(self, progress: Progress) -> None:
+        """Leave the booster as the framework's own early stopping would."""
+
     def saturated(self, margins: Array) -> Array | bool:
         """Where recorded margins are only a bound on the true ones."""
         return False
@@ -89,7 +95,7 @@ class Watcher(ABC):
             return [trees.prefix(state.rounds) for state in states]
         final = self.states()[fold].scales
         assert final is not None
-        return [Prefix(s.rounds, 1.0, np.divide(s.scales, final[: s.rounds])) for s in states]  # type: ignore[arg-type]
+        return [Prefix(s.rounds, 1.0, np.asarray(s.scales) / final[: s.rounds]) for s in states]
 
 
 def caller_locals(module: str, *functions: str) -> dict[str, Any]:
@@ -114,7 +120,7 @@ def is_rebuilt_copy(labels: Any, training_labels: Any, scores: Iterable[Array]) 
         return False
     if not (pair := list(scores)):
         return bool((np.diff(labels) < 0).any())
-    return bool(np.allclose(*pair) and np.ptp(pair[0], axis=0).any())
+    return bool(np.allclose(pair[0], pair[1]) and np.ptp(pair[0], axis=0).any())
 
 
 def choose_validation(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ def intervals(
     units = np.arange(len(targets)) if targets.group is None else targets.group
     count = min(_JACKKNIFE_BLOCKS, units.max() + 1)
     if count < 2:
-        return [None] * len(values)
+        return list(repeat(None, len(values)))
     block = (np.random.default_rng(0).permutation(units.max() + 1) % count)[units]
     subsets = [np.arange(len(targets))] + [np.flatnonzero(block != b) for b in range(count)]
     scores = []

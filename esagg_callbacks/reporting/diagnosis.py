@@ -74,10 +74,10 @@ def _curves_disagree(case: Case) -> str | None:
 def _one_checkpoint(case: Case) -> str | None:
     if case.weights.max() < 0.99:
         return None
+    step = case.recording.steps[case.weights.argmax()]
     return (
-        f"The weights are all on one checkpoint, at {case.recording.steps[case.weights.argmax()]:g}, "
-        "so this is early stopping by another name. Train further past the best round, use "
-        "weighting='auto', or combine several runs."
+        f"The weights are all on one checkpoint, at {step:g}, so this is early stopping by another "
+        "name. Train further past the best round, use weighting='auto', or combine several runs."
     )
 
 

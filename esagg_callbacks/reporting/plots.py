@@ -80,7 +80,7 @@ def _taper(ax: Any, fit: Fit) -> None:
 
 def _correlation(ax: Any, recording: Recording) -> None:
     chosen, correlation = residual_correlation(recording)
-    ax.figure.colorbar(ax.imshow(correlation, origin="lower"), ax=ax)
+    ax.figure.colorbar(ax.imshow(correlation, origin="lower", aspect="auto"), ax=ax)
     ticks = np.unique(np.linspace(0, len(chosen) - 1, 6).round().astype(int))
     labels = [f"{step:.4g}" for step in recording.steps[chosen[ticks]]]
     ax.set_xticks(ticks, labels)

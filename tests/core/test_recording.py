@@ -113,7 +113,7 @@ def test_filling_step_by_step_stops_early_and_equals_the_whole():
     recording, buffer = esagg.Recording(None, Y, stop=esagg.Patience(2)), np.empty(500)
     for predictions in PATH:
         buffer[:] = predictions
-        with pytest.raises(ValueError, match="shape|rows"):
+        with pytest.raises(ValueError, match=r"shape|rows"):
             recording.add(predictions[:5], test_predictions=buffer[:9])
         if recording.add(buffer, test_predictions=buffer[:9]):
             break

@@ -239,3 +239,15 @@ def test_bad_options_name_the_cause(options, arguments, message):
     data = make_data()
     with pytest.raises((ValueError, TypeError), match=message):
         esagg.AggregatedRegressor(**options).fit(data.train.X, data.train.y, **arguments)
+
+
+def test_members_may_differ_in_loss_but_not_in_link(monkeypatch):
+    data = make_data("count")
+    mixed = [learner("lightgbm"), learner("xgboost", objective="reg:absoluteerror")]
+    fitted = aggregated("regression", mixed).fit(data.train.X, data.train.y)
+    assert fitted.booster_.report().to_dict()["metric"] == "squared_error"
+    monkeypatch.delattr(members.Trainer, "train")  # the refusal comes before any real training
+    with pytest.raises(ValueError, match="link"):
+        aggregated("regression", [*mixed, learner("lightgbm", objective="poisson")]).fit(
+            data.train.X, data.train.y
+        )

@@ -217,3 +217,33 @@ def test_cv_pools_the_folds_and_averages_them(live_framework, task, online):
             for b, (_, v) in zip(boosters, folds, strict=True)
         ]
         assert_close(model.recording.blend(model.weights, raw=True), np.concatenate(held_out))
+
+
+def test_lightgbm_takes_minus_one_for_the_negative_class():
+    data, signed = make_data("binary"), make_data("binary")
+    signed.train.y, signed.valid.y = 2 * data.train.y - 1, 2 * data.valid.y - 1
+    run, expected = train("lightgbm", signed), train("lightgbm", data).aggregate()
+    for model in (run.aggregate(), esagg.aggregate(run.booster, signed.valid.X, signed.valid.y)):
+        assert_close(model.weights, expected.weights)
+
+
+def test_wrapper_with_a_custom_objective_stops_on_the_loss_and_keeps_its_labels():
+    def logistic(y, z):
+        p = 1 / (1 + np.exp(-z))
+        return p - y, p * (1 - p)
+
+    data, callback = make_data("binary"), esagg.LightGBMCallback(loss="log_loss")
+    wrapper = lgb.LGBMClassifier(objective=logistic, n_estimators=300, verbose=-1)
+    valid = data.valid.X, NAMES[data.valid.y]
+    wrapper.fit(data.train.X, NAMES[data.train.y], eval_set=[valid], callbacks=[callback])
+    model = callback.aggregate(wrapper)
+    assert wrapper.best_iteration_ == model.rounds[model.recording.losses.argmin()]
+    assert np.mean(model.predict_label(valid[0]) == valid[1]) > 0.7
+
+
+def test_multi_label_wrapper_predicts_its_labels():
+    data, callback = make_data("multilabel"), esagg.XGBoostCallback()
+    wrapper = xgb.XGBClassifier(n_estimators=10, callbacks=[callback])
+    wrapper.fit(data.train.X, data.train.y, eval_set=[(data.valid.X, data.valid.y)], verbose=False)
+    model = callback.aggregate(wrapper, start=10)
+    assert np.array_equal(model.predict_label(data.test.X), wrapper.predict(data.test.X))

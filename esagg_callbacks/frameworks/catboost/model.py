@@ -16,7 +16,7 @@ import numpy as np
 from ...core.checks import Array, flat_column
 from ...core.metrics import Metric
 from ...core.targets import Targets
-from ..tables import Columns, column_names, is_pandas
+from ..tables import Columns, column_names, to_pandas
 from ..trees import Carried, Facts, Prefix, Trees
 from .objectives import metric_of, objective_of
 
@@ -165,7 +165,7 @@ class CatBoostTrees(Trees):
         if (given := column_names(X)) is None:
             return X
         categorical, text = (self._column_kinds[f"{kind}_features"] for kind in ("cat", "text"))
-        X = with_plain_categories(X if is_pandas(X) else X.to_pandas(), categorical, text)
+        X = with_plain_categories(to_pandas(X), categorical, text)
         names = list(self.facts.columns.names or ())
         return X if given == names else X.set_axis(names, axis=1)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core.checks import Array
 from ...core.scoring import Objective
+from ...core.stopping import Progress
 from ...core.targets import Targets, join_targets, make_targets
 from ..tables import take_rows
 from ..trees import Trees
@@ -25,7 +26,14 @@ from ..watcher import (
 )
 from .fold import LiveFold, cached_scores
 from .model import dataset_contents, facts_of, outline_of
-from .objectives import balanced, first_metric_name, is_own_metric, metric_of, with_class_weights
+from .objectives import (
+    as_trained,
+    balanced,
+    first_metric_name,
+    is_own_metric,
+    metric_of,
+    with_class_weights,
+)
 
 # Past these, a float64 probability no longer tells the margin it came from.
 _HIGHEST_LOGIT = 34.0
@@ -34,7 +42,7 @@ _LOWEST_LOGIT = -700.0
 
 class LightGBMWatcher(Watcher):
     def __init__(self, env: Any, wishes: Wishes) -> None:
-        self.env = env
+        self.env, self.model = env, env.model
         boosters = env.model.boosters if isinstance(env.model, lgb.CVBooster) else [env.model]
         first = boosters[0]
         outline = outline_of(first)
@@ -50,12 +58,13 @@ class LightGBMWatcher(Watcher):
         if needs_offset and contents[0].offset is None:
             raise ValueError("The training set has an init_score, but the validation set has none.")
         self._offsets = [c.offset if env.begin_iteration == 0 else None for c in contents]
-        self._parts = [make_targets(c.y, c.sample_weight, c.group) for c in contents]
-        self.targets = join_targets(self._parts)
-
         facts = facts_of(outline)
+        *self._parts, trained = (
+            as_trained(make_targets(c.y, c.sample_weight, c.group), facts.objective)
+            for c in (*contents, training._replace(group=None))
+        )
+        self.targets = join_targets(self._parts)
         self.outputs, self._native_link = facts.outputs, facts.objective.link
-        trained = make_targets(training.y, training.sample_weight)
         objective = balanced(facts.objective, outline, lambda: trained.class_counts(2))
         objective = _with_implied_class_weights(objective, trained, self.targets, facts.outputs)
         self.objective = objective.with_loss(wishes.loss, facts.outputs)
@@ -79,10 +88,10 @@ class LightGBMWatcher(Watcher):
         def is_training(place: int) -> bool:
             if sets[place] is booster.train_set:
                 return True
-            labels = (each.get_label() for each in (sets[place], booster.train_set))
+            ours, theirs = sets[place].get_label(), booster.train_set.get_label()
             # Under DART, reading the training scores would change the run.
             scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
-            return is_rebuilt_copy(*labels, scores)
+            return is_rebuilt_copy(ours, theirs, scores)
 
         how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
         place = choose_validation(names, is_training, wanted, how)
@@ -91,7 +100,8 @@ class LightGBMWatcher(Watcher):
 
     def _follow(self, outline: Any, feval: Any, wishes: Wishes) -> None:
         """Settle on the metric: the user's, else the first one logged that is not the default."""
-        self.metric, self._logged_name = wishes.metric, first_metric_name(outline)
+        built_in = first_metric_name(outline)
+        self.metric, self._logged_name = wishes.metric, built_in
         own = self._logged_name is None or is_own_metric(self._logged_name, outline)
         stated_first = self._logged_name and outline.parameters["first_metric_only"] == "1"
         if wishes.metric is None and own and feval and not stated_first:
@@ -105,6 +115,8 @@ class LightGBMWatcher(Watcher):
             wishes.metric is None
             and self._logged_name is not None
             and (self.metric is not None or not differs)
+            # Under a custom objective, LightGBM's built-in metrics see margins without their link.
+            and (self.objective.link == self._native_link or self._logged_name != built_in)
         )
 
     def _follow_function(self, function: Any) -> None:
@@ -188,7 +200,7 @@ class LightGBMWatcher(Watcher):
         if len(self.folds) == 1 and (ending or (scheduled and self._strangers)):
             self.folds[0].keep_trees()
 
-    def stop(self) -> None:
+    def stop(self, progress: Progress) -> None:
         iteration, results = self._best_results
         if self.folds[0].dart:  # its best round is not a prefix, so it stays whole
             iteration, results = self.env.iteration, self.env.evaluation_result_list

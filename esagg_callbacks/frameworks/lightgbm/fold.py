@@ -18,7 +18,7 @@ def cached_scores(booster: lgb.Booster, place: int) -> Array:
 
     The public route, `eval_valid`, computes every metric again, which would double their cost.
     """
-    scores: Array = booster._Booster__inner_predict(data_idx=place + 1)  # type: ignore[attr-defined]
+    scores: Array = booster._Booster__inner_predict(data_idx=place + 1)
     return scores
 
 

@@ -14,11 +14,19 @@ import numpy as np
 from ...core.checks import Array, flat_column
 from ...core.metrics import Metric
 from ...core.scoring import Objective
+from ...core.targets import Targets
 from ..tables import Columns, is_sparse
 from ..trees import Carried, Converted, Facts, Prefix, Trees, require_equal
 from .blocks import MIN_ROWS, Blocks
 from .features import to_matrix
-from .objectives import balanced, first_metric_name, metric_of, objective_of, with_class_weights
+from .objectives import (
+    as_trained,
+    balanced,
+    first_metric_name,
+    metric_of,
+    objective_of,
+    with_class_weights,
+)
 from .text import ModelText, scale_tree
 
 # A booster keeps the range of rounds it is predicting as state, shared between threads.
@@ -143,6 +151,11 @@ class LightGBMTrees(Trees):
             ).construct()
         return dataset_contents(X)
 
+    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
+        targets = super().targets(X, y, sample_weight, group)
+        # Labels such as 1 and 2 are more likely a mistake than one class, so they are refused.
+        return as_trained(targets, self.facts.objective) if targets.y.max() <= 1 else targets
+
     def _convert(self, X: Any, offset: Any) -> tuple[Any, Array | None]:
         carried = None
         if isinstance(X, lgb.Dataset):
@@ -167,7 +180,7 @@ class LightGBMTrees(Trees):
             return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
         if self.threads is not None:
             options["num_threads"] = self.threads
-        return booster.predict(matrix, **options)  # type: ignore[return-value]
+        return booster.predict(matrix, **options)
 
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
         total: Any = data.offset

@@ -13,6 +13,7 @@ from ...core.links import Link
 from ...core.losses import parse_loss
 from ...core.metrics import Metric, parse_metric
 from ...core.scoring import Objective
+from ...core.targets import Targets
 from .text import ModelText
 
 # objective: (task, link, loss, the metric that stands for that loss)
@@ -68,6 +69,11 @@ def objective_of(text: ModelText) -> Objective:
     return objective
 
 
+def as_trained(targets: Targets, objective: Objective) -> Targets:
+    """To the binary objective any label above zero is positive, so -1 and 1 will do."""
+    return replace(targets, y=(targets.y > 0) * 1.0) if objective.name == "binary" else targets
+
+
 def with_class_weights(objective: Objective, weights: Any) -> Objective:
     if objective.loss is None or not objective.loss.on_classes:
         return objective
@@ -89,7 +95,9 @@ def balanced(
 def is_own_metric(name: str, text: ModelText) -> bool:
     """Whether `name` is what LightGBM logs for this objective when no metric is asked for."""
     objective = text.header.get("objective", "custom").split()[0]
-    return objective in _OBJECTIVES and _OBJECTIVES[objective][3] == name
+    if objective not in _OBJECTIVES:  # LGBMClassifier asks for these by itself
+        return name in ("binary_logloss", "multi_logloss")
+    return _OBJECTIVES[objective][3] == name
 
 
 def metric_of(name: str, text: ModelText) -> Metric | None:

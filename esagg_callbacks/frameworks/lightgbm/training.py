@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import threading
 from typing import Any
 
@@ -10,24 +11,22 @@ import lightgbm as lgb
 
 from ..training import MAX_ROUNDS, Job, Rows
 
-_ROUND_ALIASES = (
-    "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds "
-    "num_boost_round max_iter"
-).split()
-_STOPPING_ALIASES = (
-    "early_stopping_round early_stopping_rounds early_stopping n_iter_no_change".split()
+_ROUND_ALIASES = re.compile(
+    r"n_estimators|n(um)?_(iter(ations?)?|trees?|(boost_)?rounds?)|nrounds|max_iter"
 )
+_STOPPING_ALIASES = re.compile(r"early_stopping(_rounds?)?|n_iter_no_change")
 
 
 def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     """`estimator` is an unfitted wrapper, or a dict of parameters."""
     callback = job.make_callback()
     if isinstance(estimator, dict):
-        return _train(estimator, job, callback), callback
+        _train(estimator, job, callback)
+        return None, callback
     given = estimator.get_params()
-    changes: dict[str, Any] = {name: 0 for name in _STOPPING_ALIASES if name in given}
+    changes: dict[str, Any] = dict.fromkeys(filter(_STOPPING_ALIASES.fullmatch, given), 0)
     if job.rounds is not None:
-        changes |= {name: job.rounds for name in [*_ROUND_ALIASES, "n_estimators"] if name in given}
+        changes |= dict.fromkeys(filter(_ROUND_ALIASES.fullmatch, given), job.rounds)
     if given["random_state"] is None:
         changes["random_state"] = job.seed
     if not given.keys() & {"verbose", "verbosity"}:

@@ -11,6 +11,7 @@ import numpy as np
 import xgboost as xgb
 
 from ...core.checks import Array
+from ...core.stopping import Progress
 from ...core.targets import join_targets, make_targets
 from ..trees import Trees
 from ..watcher import (
@@ -43,7 +44,7 @@ class XGBoostWatcher(Watcher):
     """Made after the first round, when the booster knows its outputs and metrics."""
 
     def __init__(self, model: Any, log: dict[str, Any], wishes: Wishes) -> None:
-        self._model, self._log = model, log
+        self.model, self._log = model, log
         script = caller_locals("xgboost.training", "train", "cv")
         if hasattr(model, "cvfolds"):
             self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
@@ -91,7 +92,7 @@ class XGBoostWatcher(Watcher):
             data = evals[place][0]
             if data is train or train is None:
                 return data is train
-            scores = (_margins(self._model, each) for each in (data, train))
+            scores = (_margins(self.model, each) for each in (data, train))
             return is_rebuilt_copy(data.get_label(), train.get_label(), scores)
 
         place = choose_validation([name for _, name in evals], is_training, wishes.valid_name, _HOW)
@@ -109,7 +110,7 @@ class XGBoostWatcher(Watcher):
         self.metric, self._logged_name = wishes.metric, name
         function = script.get("custom_metric") or script.get("feval")
         custom = callable(script.get("obj"))
-        asked = "eval_metric" in dict(script.get("params") or {}) or script.get("metrics")
+        asked = dict(script.get("params") or {}).get("eval_metric") or script.get("metrics")
         if wishes.metric is None and name is not None:
             if function is not None and (name not in builtin or not is_builtin_metric(name)):
                 stated = script.get("maximize") if wishes.maximize is None else wishes.maximize
@@ -125,9 +126,10 @@ class XGBoostWatcher(Watcher):
             or self.objective.name in ("reg:logistic", "binary:logitraw")  # logged on another scale
             or (self.objective.name == "survival:aft" and not asked)  # logged with default scale
         )
-        self.follows_log = (
-            wishes.metric is None and name in logged and (self.metric is not None or not differs)
-        )
+        # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
+        misread = self.objective.link != objective_of(config).link and name in builtin
+        usable = wishes.metric is None and name in logged and not misread
+        self.follows_log = usable and (self.metric is not None or not differs)
 
     def _direction(self, name: str, stated: bool | None, stopper: Any) -> bool:
         if stated is None and stopper is not None:
@@ -157,9 +159,6 @@ class XGBoostWatcher(Watcher):
         evaluators = [partial(evaluate, data) for _, data in self._folds]
         self.metric = script_metric(name, maximize, evaluators, list(map(len, self._parts)))
 
-    def watches(self, model: Any) -> bool:
-        return model is self._model
-
     def current_round(self) -> int:
         return int(self._folds[0][0].num_boosted_rounds())
 
@@ -182,7 +181,8 @@ class XGBoostWatcher(Watcher):
     def trees(self) -> list[Trees]:
         return [XGBoostTrees.from_fitted(bst).having(**self._facts) for bst, _ in self._folds]
 
-    def mark_best(self, round: int, score: float) -> None:
-        """Leave what XGBoost's own early stopping leaves."""
-        sign = self.metric.sign if self.metric else 1
-        self._model.set_attr(best_iteration=str(round - 1), best_score=str(sign * score))
+    def stop(self, progress: Progress) -> None:
+        score = (self.metric.sign if self.metric else 1) * progress.best_score
+        self.model.set_attr(
+            best_iteration=str(max(progress.best_round - 1, 0)), best_score=str(score)
+        )

@@ -12,7 +12,7 @@ import xgboost as xgb
 
 from ...core.checks import Array
 from ...core.metrics import Metric
-from ..tables import Columns, column_names, is_pandas
+from ..tables import Columns, column_names, is_pandas, to_pandas
 from ..trees import Carried, Facts, Trees, require_equal
 from . import document
 from .objectives import (
@@ -138,7 +138,7 @@ class XGBoostTrees(Trees):
         if column_names(X) is None:
             return X.astype(np.float32) if X.dtype == object else X
         if not is_pandas(X) and (VERSION < (3, 1) or self._categorical):
-            X = X.to_pandas()
+            X = to_pandas(X)
         if self._categorical and VERSION >= (3, 1):  # which recodes categories by their names
             texts = [n for n, t in X.dtypes.items() if t.kind == "O" and t.name != "category"]
             X = X.astype(dict.fromkeys(texts, "category")) if texts else X

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .core.candidates import Candidates
-from .core.online import RunningBlends
-from .core.weighting import Recipe, Weighting
+from ..core.candidates import Candidates
+from ..core.online import RunningBlends
+from ..core.weighting import Recipe, Weighting
 
 _LOGGER = logging.getLogger("esagg_callbacks")
 
@@ -43,13 +43,11 @@ class History:
             self._entries[round] = _entry(round, losses[-1], blend_loss)
         return dict(self._entries[round])
 
-    def of_recording(self, recording: Candidates) -> list[dict[str, float]]:
-        return [self.entry(recording, index) for index in range(len(recording))]
-
-    @staticmethod
-    def of_blends(blends: RunningBlends) -> list[dict[str, float]]:
-        rounds = (checkpoint.round for checkpoint in blends.checkpoints)
-        return [_entry(round, blends.losses[round], blends.blend_losses[round]) for round in rounds]
+    def of(self, run: Candidates | RunningBlends | None) -> list[dict[str, float]]:
+        if isinstance(run, RunningBlends):
+            rounds = (checkpoint.round for checkpoint in run.checkpoints)
+            return [_entry(round, run.losses[round], run.blend_losses[round]) for round in rounds]
+        return [] if run is None else [self.entry(run, index) for index in range(len(run))]
 
 
 def _entry(round: int, loss: float, blend_loss: float) -> dict[str, float]:

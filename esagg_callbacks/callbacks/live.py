@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .core.online import RunningBlends
-from .core.recorder import Checkpoint, Recorder, Shelf, merged
-from .core.recording import Recording
-from .core.scoring import Scoring
-from .core.stopping import Patience, Progress
-from .core.weighting import Weighting
-from .frameworks.watcher import Transient, Watcher
+from ..core.online import RunningBlends
+from ..core.recorder import Checkpoint, Recorder, Shelf, merged
+from ..core.recording import Recording
+from ..core.scoring import Scoring
+from ..core.stopping import Patience, Progress
+from ..core.weighting import Weighting
+from ..frameworks.watcher import Transient, Watcher
+from ..replay import Settings, prepare_test
+from ..runs import Fold, OnlineRun, Run, mean_test_margins
 from .history import History
-from .replay import Settings, prepare_test
-from .runs import Fold, OnlineRun, Run, mean_test_margins
 
 
 class LiveRun:
@@ -109,9 +109,19 @@ class LiveRun:
 
     def newest_entry(self) -> dict[str, float]:
         if isinstance(self._store, RunningBlends):
-            return self.history.of_blends(self._store)[-1]
+            return self.history.of(self._store)[-1]
         recording = self._recording(merged(self._store.checkpoints + self.recorder.extras))
         return self.history.entry(recording, len(recording) - 1)
+
+    def so_far(self) -> Recording | RunningBlends | None:
+        """The checkpoints without their trees, which is all that the history needs."""
+        self.hold_last()
+        extras, store = self.recorder.extras, self._store
+        if not (checkpoints := merged(store.checkpoints + extras)):
+            return None
+        if isinstance(store, RunningBlends):
+            return store.with_extras(extras, self.recorder.progress.best_round)
+        return self._recording(checkpoints)
 
     def snapshot(self, X_valid: Any = None) -> Run | OnlineRun:
         """The run so far. Looking changes nothing about how it goes on."""

@@ -1,0 +1,77 @@
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import esagg_callbacks as esagg
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run an example in an empty folder, and give its variables and what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        variables = runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+        return variables, capsys.readouterr().out
+
+    return run
+
+
+def decimals(text):
+    return [float(number) for number in re.findall(r"\d+\.\d+(?:e-\d+)?", text)]
+
+
+def test_quickstart_prints_three_losses_for_each_framework_and_set(run):
+    lines = run("quickstart")[1].splitlines()[1:]
+    losses = np.array([line.split()[-3:] for line in lines], dtype=float)
+    assert losses.shape == (6, 3) and (losses[:, 0] < 1.1 * losses[:, 1]).all()
+
+
+def test_textbook_recipe_depends_on_the_units_and_the_default_does_not(run):
+    first, second = np.reshape(decimals(run("textbook_recipe")[1].replace("eta=1.0", "")), (2, 4))
+    assert first[0] != pytest.approx(second[0], rel=1e-3)
+    assert first[1:] == pytest.approx(second[1:], rel=1e-3)
+
+
+def test_report_is_printed_and_drawn(run):
+    assert "cross fitted" in run("report")[1]
+    assert Path("report.png").stat().st_size > 10_000
+
+
+def test_served_files_predict_what_the_aggregate_does(run):
+    pytest.importorskip("onnxmltools")
+    variables, _ = run("serve")
+    for served in variables["served"].values():
+        np.testing.assert_allclose(
+            served, variables["model"].predict(variables["X_valid"]), atol=1e-5
+        )
+
+
+def test_published_file_ends_as_the_final_aggregate(run):
+    variables, printed = run("publish_while_training")
+    published, X = esagg.AggregatedBooster.load("current.esagg"), variables["X"]
+    assert len(printed.splitlines()) > 2
+    assert np.array_equal(published.predict(X), variables["callback"].aggregate().predict(X))
+
+
+def test_other_paths_stop_early_and_blend_well(run):
+    printed = run("other_paths")[1]
+    blend, best = np.reshape(decimals(printed), (4, 2)).T
+    assert (blend < 1.02 * best).all() and blend.mean() < best.mean()
+    assert int(re.search(r"tree +(\d+)", printed)[1]) < 29
+
+
+def test_nested_cross_validation_predicts_every_row(run):
+    variables, printed = run("nested_cross_validation")
+    assert variables["out_of_fold"].shape == (569, 2) and decimals(printed)[0] < 0.2
+
+
+def test_two_stage_tuning_is_no_worse_than_its_best_trial(run):
+    pytest.importorskip("optuna")
+    single, combined = decimals(run("two_stage_tuning")[1])
+    assert combined < 1.01 * single
