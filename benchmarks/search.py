@@ -68,8 +68,9 @@ def preset(split: Split, seed: int, name: str) -> dict[str, Any]:
     kind = esagg.AggregatedRegressor if split.task == "regression" else esagg.AggregatedClassifier
     rows, started = split.train_and_valid, time.process_time()
     model = kind(preset=name, random_state=seed).fit(rows.X, rows.y)
-    seconds = time.process_time() - started
     model.booster_.n_threads = 1
+    model.predict(rows.X[:1])  # the first prediction folds the trees, which is part of the cost
+    seconds = time.process_time() - started
     loss = split.test_loss(predictions_of(model, split))
     return {"loss": loss, "seconds": seconds, "trees": model.booster_.n_trees}
 

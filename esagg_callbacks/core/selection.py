@@ -73,14 +73,10 @@ def _window(candidates: Candidates, stacked: Array) -> Array:
 
 
 def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
-    """Drop slight paths, then move the last weights earlier, while that costs next to nothing."""
-    paths, best = candidates.each_path(), candidates.scores.min()
-    shares = np.bincount(candidates.paths, weights)[candidates.paths]
-    major = np.where(shares < min(_SLIGHT_SHARE, shares.max()), 0, weights)
-    if (major != weights).any() and (lean := candidates.score_of(major / major.sum())) <= best:
-        weights, score = major / major.sum(), lean
+    """Cut each path's last weights while that costs next to nothing, then drop slight paths."""
+    best = candidates.scores.min()
     allowed = score + _TRIM_SHARE * max(best - score, 0)
-    for path in paths:
+    for path in candidates.each_path():
         used = np.flatnonzero(weights[path])
         low, high, start = used.min(initial=len(path)), used.max(initial=0), weights
         while low < high:
@@ -95,4 +91,8 @@ def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
                 weights, high = cuts[_first_lowest(scores)], middle
             else:
                 low = middle + 1
+    shares = np.bincount(candidates.paths, weights)[candidates.paths]
+    major = np.where(shares < min(_SLIGHT_SHARE, shares.max()), 0, weights)
+    if (major != weights).any() and candidates.score_of(major / major.sum()) <= best:
+        return major / major.sum()
     return weights

@@ -50,7 +50,10 @@ _BEST = [
     _lightgbm(0.15, 12, 2, 1, 255, feature_fraction=0.7, **_BAGGED, **_GROUPED),
     _lightgbm(0.07, 47, 6, 0.03, 63, path_smooth=10, **_RANDOM_SPLITS, **_GROUPED),
 ]
-_PRESETS = {"fast": _FAST, "best": _BEST}
+_PRESETS = {
+    "fast": [spec._replace(estimator=spec.estimator | {"num_iterations": 1200}) for spec in _FAST],
+    "best": _BEST,
+}
 
 
 class Portfolio(NamedTuple):
@@ -70,7 +73,7 @@ def portfolio_for(estimator: Any, preset: str, classes: int, rows: int) -> Portf
         load_framework(framework)
     # Other members make up for what a run would gain from going far past its best round.
     members = [_sized(spec, rows) for spec in _PRESETS[preset]]
-    return Portfolio(members, Patience(20, growth=0.5), Geometric(1.4), stretch=0.6)
+    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), stretch=0.6)
 
 
 def _sized(spec: Spec, rows: int) -> Spec:

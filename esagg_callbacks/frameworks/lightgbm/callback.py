@@ -75,6 +75,7 @@ class LightGBMWatcher(Watcher):
         self._follow(outline, script.get("feval"), wishes)
         callbacks = script.get("callbacks_after_iter", [])
         self._stoppers = [c for c in callbacks if hasattr(c, "best_iter") and not dart]
+        self._cuts = len(self.folds) == 1 and not script.get("keep_training_booster")
         self._strangers = any(
             not type(c).__module__.startswith(("lightgbm", "esagg_callbacks")) for c in callbacks
         )
@@ -197,7 +198,7 @@ class LightGBMWatcher(Watcher):
 
     def keep_trees(self, scheduled: bool, ending: bool) -> None:
         """When any callback stops a run, LightGBM deletes the trees after the best round."""
-        if len(self.folds) == 1 and (ending or (scheduled and self._strangers)):
+        if self._cuts and (ending or (scheduled and self._strangers)):
             self.folds[0].keep_trees()
 
     def stop(self, progress: Progress) -> None:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 _END = "end of trees\n"
-_SCALED = re.compile(r"^(leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff)=(.*)$", re.M)
-_NUMBER = re.compile(r"\S+")
+_SCALED = re.compile(r"(\n(?:leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff))=(.*)")
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,8 @@ class ModelText:
 
 def scale_tree(tree: str, factor: float) -> str:
     def scale_line(line: re.Match[str]) -> str:
-        return f"{line[1]}={_NUMBER.sub(lambda n: repr(float(n[0]) * factor), line[2])}"
+        # Splitting at single spaces keeps the gaps that mark linear leaves without coefficients.
+        return f"{line[1]}={' '.join([n and repr(float(n) * factor) for n in line[2].split(' ')])}"
 
     return tree if factor == 1 else _SCALED.sub(scale_line, tree)
 

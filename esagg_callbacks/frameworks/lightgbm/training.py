@@ -77,5 +77,7 @@ def _train(member: dict[str, Any], job: Job, callback: Any) -> None:
         params |= {"objective": "multiclass", "num_class": job.classes}
     if job.rounds is not None:
         params["metric"] = "None"
-    rounds = job.rounds or MAX_ROUNDS
-    lgb.train(params, train, rounds, [valid], callbacks=[callback], keep_training_booster=True)
+    params["num_iterations"] = job.rounds or member.get("num_iterations", MAX_ROUNDS)
+    # Kept as it is, since otherwise LightGBM writes out and reloads trees that may never be used.
+    options = {"callbacks": [callback], "keep_training_booster": True}
+    lgb.train(params, train, valid_sets=[valid], **options).free_dataset()
