@@ -24,8 +24,8 @@ from workloads import Workload, as_frame, make_rows
 
 import esagg_callbacks as esagg
 
-# Rounds, and training rows that make a run of a second or more.
-SHAPES = {100: 200_000, 500: 25_000, 3000: 2_000}
+# Rounds: (training rows, features) that make a run of about a second or more.
+SHAPES = {100: (200_000, 20), 500: (25_000, 20), 3000: (2_000, 5)}
 
 
 def best_times(*calls: Callable[[], Any], seconds: float, at_least: int = 2) -> list[float]:
@@ -45,9 +45,10 @@ def ratio(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 0
 
 
 def training(work: Workload) -> Iterator[tuple[str, float]]:
-    rows = SHAPES[work.rounds] // (2 if work.task == "multiclass" else 1)
+    rows, features = SHAPES[work.rounds]
+    rows //= 2 if work.task == "multiclass" else 1
     convert = as_frame if work.threads == 2 else np.asarray
-    sets = [make_rows(work.task, count, seed) for seed, count in enumerate((rows, rows // 4))]
+    sets = [make_rows(work.task, n, seed, features) for seed, n in enumerate((rows, rows // 4))]
     run = partial(work.train, *[(convert(X), y) for X, y in sets])
     yield "Training and aggregate()", ratio(partial(run, stop=None), run)
 
@@ -69,6 +70,8 @@ def prediction(work: Workload, boosters: dict[Any, Any]) -> Iterator[tuple[str, 
     if (work.task, work.threads) == ("binary", 2) and work.rounds <= 500:
         sizes[1_000_000] = batch
     for (rows, name), convert in product(sizes.items(), (np.asarray, as_frame)):
+        if rows > 10_000 and convert is not (as_frame if work.rounds == 100 else np.asarray):
+            continue
         X = convert(make_rows(work.task, rows, 1)[0])
         ours = partial(model.predict, X)
         yield name, ratio(ours, partial(work.predict, booster, X))

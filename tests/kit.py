@@ -1,17 +1,19 @@
 """Generated data, and one way to train and to ask each framework for its own answer."""
 
+import re
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import catboost
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+import pytest
 import xgboost as xgb
 
 import esagg_callbacks as esagg
 
 XGBOOST = tuple(int(part) for part in xgb.__version__.split(".")[:2])
-CATBOOST_ERRORS = (ValueError, catboost.CatBoostError)  # it wraps what a callback raises
 OBJECTIVES = {
     "lightgbm": {
         "regression": {"objective": "regression"},
@@ -156,6 +158,17 @@ def margins(model, X, rounds=0):
 def prefix_blend(model, booster, X):
     pairs = zip(model.rounds, model.weights, strict=True)
     return sum(weight * margins(booster, X, rounds) for rounds, weight in pairs if weight)
+
+
+@contextmanager
+def refused(message, kind=ValueError):
+    """CatBoost wraps what a callback raises in an error of its own."""
+    with pytest.raises((kind, catboost.CatBoostError, SystemError)) as caught:
+        yield
+    error = caught.value
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    assert re.search(message, str(error)), error
 
 
 def assert_close(actual, expected, tolerance=2e-5):

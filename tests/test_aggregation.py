@@ -1,5 +1,6 @@
 import pickle
 
+import catboost
 import numpy as np
 import pytest
 from kit import assert_close, assert_keeps_what_was_weighted, make_data, margins, train
@@ -62,8 +63,9 @@ def test_catboost_category_statistics_predict_rightly_but_do_not_merge():
     data = make_data(frame=True)
     model = esagg.combine(varied("catboost", data), weighting="uniform")
     assert_close(model.predict(data.valid.X), model.recording.blend(model.weights))
-    with pytest.raises(ValueError, match="statistics of categorical features"):
-        model.to_native()
+    if catboost.__version__ != "1.2":  # which could still save such a sum
+        with pytest.raises(ValueError, match="statistics of categorical features"):
+            model.to_native()
 
 
 def test_trees_that_are_not_symmetric_average_rightly():

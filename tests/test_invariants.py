@@ -57,6 +57,8 @@ def test_recording_without_stopping_leaves_training_unchanged(framework, task):
     }[framework]
     data = make_data(task)
     plain = train(framework, data, sampling, callback=None)
+    if framework == "xgboost":  # a metric that XGBoost itself computes for us
+        sampling["eval_metric"] = "mphe" if task == "regression" else "auc"
     ours = train(framework, data, sampling, X_test=data.test.X, verbose=True)
     ours.aggregate().to_native()
     assert np.array_equal(margins(ours.booster, data.test.X), margins(plain.booster, data.test.X))

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xgboost as xgb
-from kit import assert_close, make_data, margins
+from kit import XGBOOST, assert_close, make_data, margins
 from sklearn import model_selection
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -73,7 +73,8 @@ def test_messy_frames_and_string_labels(members, task):
         assert np.array_equal(estimator.predict(frame), expected)
     assert np.array_equal(pickle.loads(pickle.dumps(estimator)).predict(X), expected)
     own = estimator.booster_.predict if task == "regression" else estimator.booster_.predict_label
-    assert np.array_equal(own(X), expected)
+    if members == "fast" or XGBOOST >= (3, 1):  # before, XGBoost did not record its categories
+        assert np.array_equal(own(X), expected)
     assert np.array_equal(
         estimator.predict(X.assign(colour="pink")), estimator.predict(X.assign(colour=None))
     )

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import xgboost as xgb
 from kit import (
-    CATBOOST_ERRORS,
     XGBOOST,
     assert_close,
     assert_keeps_what_was_weighted,
@@ -14,6 +13,7 @@ from kit import (
     native_data,
     parts,
     prefix_blend,
+    refused,
     train,
 )
 
@@ -137,7 +137,8 @@ def test_loss_link_and_fold_match_the_framework(framework, kind, params, how, we
         params = params | {"learning_rate": 0.1}
     run = train(framework, data, params, rounds=25)
     model = run.aggregate()
-    if how is not None:
+    misread = XGBOOST < (3, 2) and isinstance(params.get("quantile_alpha"), list)
+    if how is not None and not misread:
         ours, theirs = how if isinstance(how, tuple) else (how, same)
         (logged,) = run.log.values()
         assert_close(ours(model.recording.losses), theirs(logged[model.rounds - 1]), 1e-4)
@@ -235,7 +236,7 @@ def custom_objective(framework):
 @pytest.mark.filterwarnings("ignore:.*numba")
 def test_custom_objective_needs_a_loss_and_takes_it_in_any_form(framework):
     data = make_data()
-    with pytest.raises(CATBOOST_ERRORS, match=r"'custom' is not known. Pass loss="):
+    with refused(r"'custom' is not known. Pass loss="):
         train(framework, data, **custom_objective(framework))
     forms = ["squared_error", lambda y, z: (y - z) ** 2, lambda y, z: np.mean((y - z) ** 2)]
     models = [
@@ -263,7 +264,7 @@ def test_named_loss_gives_a_custom_objective_its_link():
 
 def test_unknown_objective_is_refused_by_name_with_the_way_out():
     data, params = make_data("multioutput"), {"loss_function": "MultiRMSEWithMissingValues"}
-    with pytest.raises(CATBOOST_ERRORS, match=r"MultiRMSEWithMissingValues.*loss="):
+    with refused(r"MultiRMSEWithMissingValues.*loss="):
         train("catboost", data, params)
     assert_keeps_what_was_weighted(
         train("catboost", data, params, loss="mse").aggregate(), data.valid.X
@@ -296,7 +297,7 @@ def test_offsets_reach_validation_test_and_prediction(framework, kind):
     assert_close(model.test_predictions, model.predict(carrier))
     with pytest.raises(ValueError, match="offset="):
         model.predict(test.X)
-    with pytest.raises(CATBOOST_ERRORS, match="test_offset="):
+    with refused("test_offset="):
         train(framework, data, params, X_test=test.X)
     after = esagg.aggregate(run.booster, native_data(framework, data.valid), weighting="uniform")
     assert_close(after.predict(carrier, raw=True), expected)

@@ -9,7 +9,6 @@ import pytest
 import xgboost as xgb
 from kit import (
     BASE,
-    CATBOOST_ERRORS,
     OBJECTIVES,
     assert_close,
     assert_keeps_what_was_weighted,
@@ -18,6 +17,7 @@ from kit import (
     margins,
     native_data,
     prefix_blend,
+    refused,
     train,
 )
 from sklearn.base import clone
@@ -99,7 +99,7 @@ def test_catboost_metric_period_still_finds_the_best_round():
 
 def test_catboost_refuses_other_rows_and_other_models():
     data = make_data()
-    with pytest.raises(CATBOOST_ERRORS, match="not in eval_set"):
+    with refused("not in eval_set"):
         train("catboost", data, callback=esagg.CatBoostCallback((data.test.X, data.test.y)))
     run = train("catboost", data)
     with pytest.raises(ValueError, match=r"aggregate\(model\)"):

@@ -232,13 +232,14 @@ class LightGBMTrees(Trees):
             "min_data_in_leaf": 3,
             "min_data_per_group": 10,
             "monotone_constraints": parameters["monotone_constraints"] or None,
+            "categorical_column": categorical or None,
             "zero_as_missing": parameters["zero_as_missing"] == "1",
             "num_threads": self.threads or 0,
             "seed": seed,
             "verbose": -1,
         }
         matrix = self._convert(X, 0)[0]
-        data = lgb.Dataset(matrix, categorical_feature=categorical, params=params).construct()
+        data = lgb.Dataset(matrix, params=params, free_raw_data=False).construct()
         # LightGBM has no regression with several outputs: fit each, and interleave their rounds.
         outputs = [
             ModelText.parse(lgb.train(params, data.set_label(y), rounds).model_to_string()).trees

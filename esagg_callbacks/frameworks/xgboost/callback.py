@@ -26,7 +26,15 @@ from ..watcher import (
 )
 from .document import dart_weights
 from .model import XGBoostTrees, dmatrix_contents, missing_of, uses_dropout
-from .objectives import Config, config_of, is_builtin_metric, metric_of, objective_of, outputs_of
+from .objectives import (
+    Config,
+    config_of,
+    is_builtin_metric,
+    logs_its_loss,
+    metric_of,
+    objective_of,
+    outputs_of,
+)
 
 _HOW = "evals=[(valid, 'valid')], or eval_set= to a scikit-learn estimator"
 
@@ -120,12 +128,7 @@ class XGBoostWatcher(Watcher):
                 self.metric = metric_of(name, config)
         loss = self.objective.loss
         assert loss is not None
-        differs = (
-            wishes.loss is not None
-            or loss.class_weights
-            or self.objective.name in ("reg:logistic", "binary:logitraw")  # logged on another scale
-            or (self.objective.name == "survival:aft" and not asked)  # logged with default scale
-        )
+        differs = wishes.loss is not None or loss.class_weights or not logs_its_loss(config, asked)
         # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
         misread = self.objective.link != objective_of(config).link and name in builtin
         usable = wishes.metric is None and name in logged and not misread

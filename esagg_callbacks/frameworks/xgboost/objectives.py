@@ -16,6 +16,7 @@ from ...core.losses import parse_loss
 from ...core.metrics import Metric, parse_metric
 from ...core.scoring import Objective
 from ...core.targets import Targets
+from .boosters import new_booster
 
 VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
@@ -113,6 +114,16 @@ def applies_link(name: str) -> bool:
     return name in _OBJECTIVES and name not in ("multi:softmax", "binary:logitraw")
 
 
+def logs_its_loss(config: Config, metric_given: Any) -> bool:
+    """Whether the objective's own metric, as logged, orders the rounds as the loss does."""
+    name = config["objective"]["name"]
+    if name == "survival:aft":  # as a default metric it ignores the distribution's scale
+        return bool(metric_given)
+    if name == "reg:quantileerror":  # early releases misread several quantiles
+        return outputs_of(config) == 1 or VERSION >= (3, 2)
+    return name not in ("reg:logistic", "binary:logitraw")  # logged on another scale
+
+
 def is_builtin_metric(name: str) -> bool:
     return name.partition("@")[0].rstrip("-") in _MAXIMIZED + _MINIMIZED
 
@@ -145,4 +156,4 @@ def _evaluated_by_xgboost(params: dict[str, str], margins: Array, t: Targets, li
         data.set_group(sizes := np.bincount(t.group))
     if t.weight is not None:
         data.set_weight(t.weight if t.group is None else np.bincount(t.group, t.weight) / sizes)
-    return float(xgb.Booster(params, [data]).eval(data).rpartition(":")[2])
+    return float(new_booster(params, [data]).eval(data).rpartition(":")[2])
