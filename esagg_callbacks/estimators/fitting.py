@@ -71,12 +71,13 @@ class Fitting:
         classes = 0 if self.labels is None else len(self.labels)
         options = {"metric": self.metric, "schedule": portfolio.schedule}
         deadline, stretch = self.deadline, 1.0
-        if self.all_rows is not None:  # a refit costs about as much as one more split
-            now, count = time.time(), len(self.splits)
-            deadline = now + (deadline - now) * count / (count + 1)
+        if self.all_rows is not None:
+            sizes, rows = [len(train.y) for train, _ in self.splits], len(self.all_rows.y)
             if recipe.max_rounds is None:
-                sizes = [len(train.y) for train, _ in self.splits]
-                stretch = min(len(self.all_rows.y) / float(np.mean(sizes)), 2) ** portfolio.stretch
+                stretch = min(rows / float(np.mean(sizes)), 2) ** portfolio.stretch
+            # Leave the refit its part of the time, and a little more.
+            now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * stretch * rows)
+            deadline = now + (deadline - now) * share
 
         trainer = Trainer(self.splits, classes, options, portfolio.patience, stretch)
         if portfolio.given and len(portfolio.members) > 1:  # refuse a mismatch before the real work

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 import warnings
@@ -11,7 +12,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
 from ..callbacks import CatBoostCallback, LightGBMCallback, XGBoostCallback
 from ..core.checks import Array
@@ -60,7 +60,7 @@ class Trainer:
     stretch: float  # a refit's rounds over its twin's
 
     def _run(self, spec: Spec, job: Job) -> Run:
-        estimator = spec.estimator if isinstance(spec.estimator, dict) else clone(spec.estimator)
+        estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
         fitted, callback = load_framework(spec.framework).fit_estimator(estimator, job)
         run: Run = callback._run(fitted, None)
         return run if run.further_out is None else callback._run(fitted, job.valid.X)

@@ -29,17 +29,20 @@ def _catboost(rate: float, depth: int, bins: int, **more: Any) -> Spec:
     return Spec("catboost", {"learning_rate": rate} | sizes | cheap_categories | more)
 
 
+_FINE = _lightgbm(0.12, 20, 3, 0.1, 1023, feature_fraction_bynode=0.5, **_GROUPED)
+_FINE_AND_QUICK = _lightgbm(0.2, 24, 2, 1.5, 1023, feature_fraction_bynode=0.5, **_GROUPED)
+_RANDOM_LARGE = _lightgbm(0.1, 32, 2, 0.01, 63, **_RANDOM_SPLITS, **_ONE_HOT)
+_RANDOM_MEDIUM = _lightgbm(0.2, 16, 2, 0.01, 255, **_RANDOM_SPLITS, **_ONE_HOT)
+_RANDOM_SMALL = _lightgbm(0.17, 6, 7, 0.35, 255, **_RANDOM_SPLITS)
+_COARSE = _lightgbm(0.13, 12, 40, 0.01, 255, **_BAGGED, **_ONE_HOT)
+
 # The most useful first, since a time budget cuts off the end.
-_FAST = [
-    _lightgbm(0.12, 20, 3, 0.1, 1023, feature_fraction_bynode=0.5, **_GROUPED),
-    _lightgbm(0.1, 32, 2, 0.01, 63, **_RANDOM_SPLITS, **_ONE_HOT),
-    _lightgbm(0.13, 12, 40, 0.01, 255, **_BAGGED, **_ONE_HOT),
-    _lightgbm(0.17, 6, 7, 0.35, 255, **_RANDOM_SPLITS),
-    _lightgbm(0.2, 16, 2, 0.01, 255, **_RANDOM_SPLITS, **_ONE_HOT),
-]
+_FAST_REGRESSION = [_FINE_AND_QUICK, _RANDOM_LARGE, _COARSE, _RANDOM_SMALL, _RANDOM_MEDIUM]
+_FAST_CLASSIFICATION = [_FINE, _RANDOM_LARGE, _COARSE, _RANDOM_MEDIUM]
+_FAST_ROUNDS = {"num_iterations": 1200}
 _BEST = [
     _catboost(0.08, 6, 128),
-    *_FAST,
+    *(_FINE, _RANDOM_LARGE, _COARSE, _RANDOM_SMALL, _RANDOM_MEDIUM),
     _catboost(0.1, 8, 32, rsm=0.5, l2_leaf_reg=1),
     _lightgbm(0.2, 6, 3, 0.1, 255, path_smooth=10, **_ONE_HOT),
     Spec(
@@ -50,10 +53,6 @@ _BEST = [
     _lightgbm(0.15, 12, 2, 1, 255, feature_fraction=0.7, **_BAGGED, **_GROUPED),
     _lightgbm(0.07, 47, 6, 0.03, 63, path_smooth=10, **_RANDOM_SPLITS, **_GROUPED),
 ]
-_PRESETS = {
-    "fast": [spec._replace(estimator=spec.estimator | {"num_iterations": 1200}) for spec in _FAST],
-    "best": _BEST,
-}
 
 
 class Portfolio(NamedTuple):
@@ -65,14 +64,16 @@ class Portfolio(NamedTuple):
 
 
 def portfolio_for(estimator: Any, preset: str, classes: int, rows: int) -> Portfolio:
-    if preset not in _PRESETS:
-        raise ValueError(f"preset must be one of {list(_PRESETS)}, got {preset!r}.")
+    if preset not in ("fast", "best"):
+        raise ValueError(f"preset must be 'fast' or 'best', got {preset!r}.")
     if estimator is not None:
         return Portfolio(_given(estimator, classes), AUTO, Geometric(), given=True)
-    for framework in {spec.framework for spec in _PRESETS[preset]}:
-        load_framework(framework)
+    fast = _FAST_CLASSIFICATION if classes else _FAST_REGRESSION
+    fast = [spec._replace(estimator=spec.estimator | _FAST_ROUNDS) for spec in fast]
+    members = [_sized(spec, rows) for spec in (fast if preset == "fast" else _BEST)]
+    for spec in members:
+        load_framework(spec.framework)
     # Other members make up for what a run would gain from going far past its best round.
-    members = [_sized(spec, rows) for spec in _PRESETS[preset]]
     return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), stretch=0.6)
 
 

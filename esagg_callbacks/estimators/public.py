@@ -20,7 +20,7 @@ from ..frameworks.training import Rows
 from .features import Encoder
 from .fitting import Fitting
 from .portfolio import portfolio_for
-from .splits import canonical, concatenate, split_places, take, with_every_class
+from .splits import arranged, split_places
 
 E = TypeVar("E", bound="_Aggregated")
 
@@ -130,19 +130,13 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         classes = 0 if labels is None else len(labels)
         rows = _rows(encoder.transform(X), y, sample_weight, labels)
         seed = int(check_random_state(self.random_state).randint(2**30))
-        tidy = canonical if self.estimator is None else lambda rows: rows
-
-        if X_val is None:
-            places = split_places(rows, classes, self.cv, groups, fraction, seed)
-            splits = [(tidy(take(rows, train)), tidy(take(rows, valid))) for train, valid in places]
-        else:
+        valid = None
+        if X_val is not None:
             valid = _rows(encoder.transform(X_val), y_val, sample_weight_val, labels)
-            splits, rows = [(tidy(rows), valid)], concatenate(rows, valid)
-        splits = [(with_every_class(a, classes), b) for a, b in splits if len(a.y) and len(b.y)]
-        if not splits:
-            raise ValueError("No split has both training and validation rows with any weight.")
-        splits.sort(key=lambda split: -len(split[0].y))
-        everything = with_every_class(tidy(rows), classes) if self.refit else None
+        places = [] if valid else split_places(rows, classes, self.cv, groups, fraction, seed)
+        splits, everything = arranged(
+            rows, places, valid, classes, self.estimator is None, self.refit
+        )
         size = len(splits[0][0].y)
         portfolio = portfolio_for(self.estimator, self.preset, classes, size)
         fitting = Fitting(splits, everything, labels, metric, deadline, self.n_jobs, self.verbose)
@@ -183,6 +177,8 @@ class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
     __doc__ = _Aggregated.__doc__
 
     def _classes(self, y: Array) -> Array:
+        if y.dtype == object and any(label is None or label != label for label in y):
+            raise ValueError("y holds missing labels (None or NaN). Drop those rows.")
         check_classification_targets(y)
         labels = np.unique(y)
         if len(labels) < 2:

@@ -52,6 +52,13 @@ def canonical(rows: Rows) -> Rows:
     return Rows(merged.X, merged.y, None) if (weight == 1).all() else merged
 
 
+def with_unit_weights(rows: Rows) -> Rows:
+    """The presets' penalties assume that a typical row weighs 1."""
+    if rows.weight is None or not len(rows.weight):
+        return rows
+    return Rows(rows.X, rows.y, rows.weight / np.median(rows.weight))
+
+
 def with_every_class(rows: Rows, classes: int) -> Rows:
     """A class that a split left out gets a row of next to no weight, so the columns stay put."""
     absent = np.setdiff1d(np.arange(classes), rows.y[_weights(rows) > 0])
@@ -59,6 +66,28 @@ def with_every_class(rows: Rows, classes: int) -> Rows:
         return rows
     X = take(rows, np.zeros(len(absent), int)).X
     return concatenate(rows, Rows(X, absent, np.full(len(absent), 1e-6 * _weights(rows).max())))
+
+
+def arranged(
+    rows: Rows,
+    places: list[tuple[Array, Array]],
+    valid: Rows | None,
+    classes: int,
+    preset: bool,
+    refit: bool,
+) -> tuple[list[tuple[Rows, Rows]], Rows | None]:
+    """(training, validation) for each split, the largest first, and all rows for a refit."""
+
+    def for_training(part: Rows) -> Rows:
+        part = with_unit_weights(canonical(part)) if preset else part
+        return with_every_class(part, classes) if len(part.y) else part
+
+    splits = [(rows, valid)] if valid else [(take(rows, a), take(rows, b)) for a, b in places]
+    splits = [(for_training(a), canonical(b) if preset and not valid else b) for a, b in splits]
+    splits = sorted((s for s in splits if len(s[0].y) and len(s[1].y)), key=lambda s: -len(s[0].y))
+    if not splits:
+        raise ValueError("No split has both training and validation rows with any weight.")
+    return splits, for_training(concatenate(rows, valid) if valid else rows) if refit else None
 
 
 def split_places(

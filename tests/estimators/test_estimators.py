@@ -252,3 +252,29 @@ def test_members_may_differ_in_loss_but_not_in_link(monkeypatch):
         aggregated("regression", [*mixed, learner("lightgbm", objective="poisson")]).fit(
             data.train.X, data.train.y
         )
+
+
+def test_preset_does_not_depend_on_the_scale_of_the_weights_or_the_order_of_the_rows():
+    data, order = make_data("binary"), np.random.default_rng(0).permutation(500)
+    given = {
+        "X_val": data.valid.X,
+        "y_val": data.valid.y,
+        "sample_weight_val": np.full(300, 2.0**-20),
+    }
+    plain = aggregated("binary").fit(
+        data.train.X, data.train.y, X_val=data.valid.X, y_val=data.valid.y
+    )
+    other = aggregated("binary").fit(
+        data.train.X[order], data.train.y[order], np.full(500, 2.0**-20), **given
+    )
+    assert_close(other.predict_proba(data.test.X), plain.predict_proba(data.test.X))
+
+
+def test_dart_and_shrinking_members_cross_validate_and_refit():
+    data = make_data("binary")
+    given = [
+        learner("lightgbm", "binary", boosting_type="dart", class_weight="balanced"),
+        learner("catboost", "binary", monotone_constraints=[1, 0, 0, 0, 0]),
+    ]
+    fitted = aggregated("binary", given, cv=3, weighting="uniform").fit(data.train.X, data.train.y)
+    assert len(fitted.booster_.members) == 2 and fitted.score(data.test.X, data.test.y) > 0.75

@@ -114,3 +114,22 @@ def test_mismatched_input_names_the_cause(framework):
             esagg.aggregate(booster, *arguments, **options)
     with pytest.raises(TypeError, match="LightGBM, XGBoost or CatBoost"):
         esagg.aggregate("model.txt", X, y)
+
+
+def test_lightgbm_validation_set_that_it_would_misread_is_refused():
+    data = make_data(frame=True)
+    data.valid.X = data.valid.X[["c", "b c", "größe", "d", "e", "colour"]]
+    with pytest.raises(ValueError, match="columns in the order"):
+        train("lightgbm", data)
+    data = make_data()
+    data.valid.y[0] = np.inf
+    with pytest.raises(ValueError, match="infinite"):
+        train("lightgbm", data)
+
+
+def test_none_in_a_row_is_a_missing_number(framework):
+    if framework == "xgboost" and XGBOOST < (3, 1):
+        pytest.skip("XGBoost refuses columns of objects")
+    data = make_data(frame=True)
+    model, row = train(framework, data).aggregate(), data.test.X[:1]
+    assert_close(model.predict(row.assign(e=None)), model.predict(row.assign(e=np.nan)))

@@ -53,6 +53,7 @@ class LightGBMWatcher(Watcher):
         place = self._choose_set(first, wishes.valid_name, dart)
         contents = [dataset_contents(booster.valid_sets[place]) for booster in boosters]
         training = dataset_contents(first.train_set)
+        _check_validation_set(first.valid_sets[place], first.train_set)
         # With init_model, init_score holds the inherited trees and is no offset of the user's.
         needs_offset = env.begin_iteration == 0 and training.offset is not None
         if needs_offset and contents[0].offset is None:
@@ -206,6 +207,18 @@ class LightGBMWatcher(Watcher):
         if self.folds[0].dart:  # its best round is not a prefix, so it stays whole
             iteration, results = self.env.iteration, self.env.evaluation_result_list
         raise lgb.callback.EarlyStopException(iteration, results)
+
+
+def _check_validation_set(valid: lgb.Dataset, training: lgb.Dataset) -> None:
+    """LightGBM itself goes on in silence in both cases."""
+    ours, theirs = valid.get_feature_name(), training.get_feature_name()
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        raise ValueError(
+            f"The validation set has its columns in the order {ours}, but the training set has "
+            f"{theirs}. LightGBM matches a Dataset's columns by position: reorder them."
+        )
+    if np.abs(valid.get_label()).max() >= 1e37:  # what LightGBM puts for infinity
+        raise ValueError("Some of the validation labels are infinite. Drop those rows.")
 
 
 def _with_implied_class_weights(

@@ -38,6 +38,8 @@ def to_matrix(X: Any, categories: Sequence[dict[Any, int]]) -> Any:
 def _from_pandas(X: Any, categories: Sequence[dict[Any, int]]) -> Array:
     kinds = [dtype.kind for dtype in X.dtypes]
     coded = [place for place, kind in enumerate(kinds) if kind in "OU"]
+    if len(coded) > len(categories):  # a None among numbers makes a column of objects
+        coded = [p for p in coded if X.dtypes.iloc[p] != "object" or _holds_text(X.iloc[:, p])]
     if dated := [X.columns[place] for place, kind in enumerate(kinds) if kind in "mM"]:
         raise ValueError(f"LightGBM takes no dates or durations, but {dated} hold them.")
     codes = dict(zip(coded, _one_for_each(X.columns[coded], categories), strict=True))
@@ -52,6 +54,10 @@ def _from_pandas(X: Any, categories: Sequence[dict[Any, int]]) -> Array:
         else:
             matrix[:, place] = column.to_numpy(dtype=float, na_value=np.nan)
     return matrix
+
+
+def _holds_text(column: Any) -> bool:
+    return any(isinstance(value, str) for value in column)
 
 
 def _look_up(labels: list[Any], codes: dict[Any, int]) -> Array:

@@ -140,10 +140,15 @@ class XGBoostTrees(Trees):
             return X.astype(np.float32) if X.dtype == object else X
         if not is_pandas(X) and (VERSION < (3, 1) or self._categorical):
             X = to_pandas(X)
-        if self._categorical and VERSION >= (3, 1):  # which recodes categories by their names
-            texts = [n for n, t in X.dtypes.items() if t.kind == "O" and t.name != "category"]
-            X = X.astype(dict.fromkeys(texts, "category")) if texts else X
-        return X
+        if not is_pandas(X) or "O" not in (kinds := [dtype.kind for dtype in X.dtypes]):
+            return X
+        types = {
+            name: "category" if place in self._categorical else float
+            for place, name in enumerate(X.columns)
+            if kinds[place] == "O" and X.dtypes.iloc[place].name != "category"
+        }
+        # Only from 3.1 does XGBoost recode categories by their values; before, it refuses text.
+        return X.astype(types) if types and VERSION >= (3, 1) else X
 
     @property
     def _missing(self) -> float:
