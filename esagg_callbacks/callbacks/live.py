@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..frameworks.watcher import Transient, Watcher
 from ..replay import Settings, prepare_test
 from ..runs import Fold, OnlineRun, Run, mean_test_margins
 from .history import History
+from .saturation import Saturation
 
 
 class LiveRun:
@@ -48,9 +48,9 @@ class LiveRun:
         self._store: RunningBlends | Shelf = (
             self._new_blends() if online else Shelf.within(settings.memory_limit, size)
         )
-        self.recorder = Recorder(settings.schedule, Progress(patience), self, watcher.to_margins)
+        self._saturation = noting = Saturation(watcher, self._store)
+        self.recorder = Recorder(settings.schedule, Progress(patience), noting, watcher.to_margins)
         self.history = History(weighting)
-        self._saturated_rounds: set[int] = set()
         self._snapshot: tuple[int, Run | OnlineRun] | None = None
 
     def _new_blends(self) -> RunningBlends:
@@ -58,14 +58,6 @@ class LiveRun:
 
     def _capture(self, round: int) -> Checkpoint:
         return Checkpoint(round, self.watcher.capture(), self.watcher.states())
-
-    def add(self, checkpoint: Checkpoint, best_round: int) -> None:
-        self._note_saturation(checkpoint)
-        self._store.add(checkpoint, best_round)
-
-    def _note_saturation(self, checkpoint: Checkpoint) -> None:
-        if np.any(self.watcher.saturated(checkpoint.margins)):
-            self._saturated_rounds.add(checkpoint.round)
 
     def step(self) -> bool:
         """Take in the round that has just ended. True if it was a scheduled checkpoint."""
@@ -134,7 +126,7 @@ class LiveRun:
         self.hold_last()
         extras, store, models = self.recorder.extras, self._store, self.watcher.trees()
         for extra in extras:
-            self._note_saturation(extra)
+            self._saturation.note(extra)
         checkpoints = merged(store.checkpoints + extras)
         if not checkpoints:
             raise ValueError(
@@ -147,10 +139,10 @@ class LiveRun:
             Fold(trees, self.watcher.prefixes(trees, f, [c.state[f] for c in checkpoints]))
             for f, trees in enumerate(models)
         ]
-        saturated = frozenset(self._saturated_rounds)
+        saturated = frozenset(self._saturation.rounds)
         exact: Any = None
         if (X_valid is not None or saturated) and (data := self.watcher.validation_data(X_valid)):
-            exact, saturated = self._replayed(checkpoints, folds, data), frozenset()
+            exact, saturated = self._saturation.replayed(checkpoints, folds, data), frozenset()
         best_round = self.recorder.progress.best_round
         if isinstance(store, RunningBlends):
             if exact is not None:
@@ -162,33 +154,9 @@ class LiveRun:
             return OnlineRun(blends, extras, folds, Transient(self._test_data), saturated)
         folds = [Fold.tested_on(self._test_data, fold.trees, fold.prefixes) for fold in folds]
         recording = self._recording(list(exact or checkpoints), mean_test_margins(folds))
-        return Run(recording, [folds], self._further_out(recording) if saturated else None)
-
-    def _replayed(self, checkpoints: list[Checkpoint], folds: list[Fold], data: list[Any]) -> Any:
-        """The checkpoints with margins predicted from the features, one at a time."""
-        staged = [fold.trees.staged(d, fold.prefixes) for fold, d in zip(folds, data, strict=True)]
-        link, targets = self.scoring.link, self.watcher.targets
-        for checkpoint, *parts in zip(checkpoints, *staged, strict=True):
-            margins, recorded = np.concatenate(parts), checkpoint.margins
-            if len(margins) != len(targets):
-                raise ValueError(f"X_valid has {len(margins)} rows, not {len(targets)}.")
-            # Not exact: LightGBM scores binned rows as it trains, and may place a rare one apart.
-            if recorded is not None and np.isfinite(recorded).all():
-                same = np.isclose(link(margins), link(recorded), rtol=1e-4)
-                if same.mean() < 0.98:
-                    raise ValueError("X_valid does not hold the validation rows, in their order.")
-            yield checkpoint._replace(margins=margins)
-
-    def _further_out(self, recording: Recording) -> Recording:
-        stretch = 100 ** np.random.default_rng(0).random(recording.margins[0].shape)
-        stretched = copy.copy(recording)
-        stretched.margins = [
-            np.where(self.watcher.saturated(margins), margins * stretch, margins)
-            if round in self._saturated_rounds
-            else margins
-            for round, margins in zip(recording.rounds, recording.margins, strict=True)
-        ]
-        return stretched
+        return Run(
+            recording, [folds], self._saturation.further_out(recording) if saturated else None
+        )
 
 
 def _surviving(checkpoints: list[Checkpoint], fold_rounds: list[int]) -> list[Checkpoint]:

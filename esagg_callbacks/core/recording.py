@@ -15,6 +15,7 @@ from .checks import Array, flat_column, shares
 from .links import Link
 from .losses import parse_loss
 from .metrics import parse_metric
+from .recording_input import are_numbered, as_checkpoints, check_scale
 from .scoring import Scoring
 from .stopping import Progress, StopLike, parse_stop
 from .targets import Targets, make_targets
@@ -63,7 +64,7 @@ class Recording(Candidates):
     ) -> None:
         parsed, labels = parse_loss(loss), flat_column(y)
         classes = None
-        if parsed.on_classes and labels.ndim == 1 and not _are_numbered(labels, predictions):
+        if parsed.on_classes and labels.ndim == 1 and not are_numbered(labels, predictions):
             classes = np.unique(labels)
         censored = parsed.name.startswith("aft")
         targets = make_targets(labels, sample_weight, group, classes=classes, censored=censored)
@@ -72,8 +73,12 @@ class Recording(Candidates):
         self._raw, self._progress = raw, Progress(parse_stop(stop))
         if predictions is None:
             return
-        margins = _as_checkpoints(predictions, "predictions")
-        tests = None if test_predictions is None else _as_checkpoints(test_predictions, "tests")
+        margins = as_checkpoints(predictions, "predictions")
+        tests = (
+            None
+            if test_predictions is None
+            else as_checkpoints(test_predictions, "test_predictions")
+        )
         steps = np.arange(1, len(margins) + 1) if steps is None else steps
         self._extend(margins, steps, tests)
 
@@ -148,7 +153,7 @@ class Recording(Candidates):
             scoring = Scoring.checked(
                 scoring.loss, scoring.link, scoring.metric, first, self.targets
             )
-            _check_scale(margins, scoring.link, self._raw)
+            check_scale(margins, scoring.link, self._raw)
             if self.classes is not None and len(self.classes) != (*first.shape, 2)[1]:
                 raise ValueError(f"The predictions do not fit y's {len(self.classes)} classes.")
         if any(values.shape != first.shape for values in margins):
@@ -173,7 +178,7 @@ class Recording(Candidates):
         """Record the next step of the path. Returns True once `stop` says to go no further."""
 
         def copied(values: Any) -> list[Array]:  # training loops reuse their buffers
-            return _as_checkpoints([np.array(values)], "predictions")
+            return as_checkpoints([np.array(values)], "predictions")
 
         tests = None if test_predictions is None else copied(test_predictions)
         self._extend(copied(predictions), [len(self) + 1 if step is None else step], tests)
@@ -296,37 +301,3 @@ class Recording(Candidates):
 
     def __repr__(self) -> str:
         return f"Recording({len(self)} checkpoints, {self.n_rows} rows, loss={self.scoring.loss})"
-
-
-def _are_numbered(labels: Array, predictions: Any) -> bool:
-    """Whether labels already are probabilities, or number the prediction columns from 0."""
-    if labels.dtype.kind not in "biuf":
-        return False
-    if not len(labels) or not np.isfinite(labels).all():
-        return True  # refused later, with the cause
-    if predictions is None or not len(predictions):
-        return bool(labels.min() == 0 or (labels.min() > 0 and labels.max() <= 1))
-    columns = (*flat_column(next(iter(predictions))).shape, 2, 2)[1]
-    return bool(labels.min() >= 0 and labels.max() <= columns - 1)
-
-
-def _as_checkpoints(values: Any, name: str) -> list[Array]:
-    rows = [
-        flat_column(row) for row in (values if isinstance(values, list) else np.asarray(values))
-    ]
-    if not rows or any(row.ndim not in (1, 2) for row in rows):
-        raise ValueError(f"{name} must have shape (checkpoints, rows[, classes]).")
-    return [row if row.dtype.kind == "f" else row.astype(float) for row in rows]
-
-
-def _check_scale(margins: list[Array], link: Link, raw: bool | None) -> None:
-    if link.name not in ("sigmoid", "softmax") or raw:
-        return
-    bounded = all(values.min() >= 0 and values.max() <= 1 for values in margins)
-    if raw is None and bounded and any(values.any() for values in margins):
-        raise ValueError(
-            "Every prediction lies between 0 and 1. Pass raw=False if they are probabilities, "
-            "or raw=True if they are logits."
-        )
-    if raw is False and not bounded:
-        raise ValueError("raw=False needs probabilities, but some predictions are outside [0, 1].")

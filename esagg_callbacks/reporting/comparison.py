@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +63,7 @@ def on_test(fits: Sequence[Fit], weights: Sequence[Array]) -> Array:
 
 def intervals(
     values: Sequence[Array], targets: Targets, scoring: Scoring
-) -> list[list[float] | None]:
+) -> Sequence[list[float] | None]:
     """95% intervals for the first model's metric less each one's.
 
     A jackknife over blocks of rows, or of whole queries, serves any metric.
@@ -74,7 +73,7 @@ def intervals(
     units = np.arange(len(targets)) if targets.group is None else targets.group
     count = min(_JACKKNIFE_BLOCKS, units.max() + 1)
     if count < 2:
-        return list(repeat(None, len(values)))
+        return [None] * len(values)
     block = (np.random.default_rng(0).permutation(units.max() + 1) % count)[units]
     subsets = [np.arange(len(targets))] + [np.flatnonzero(block != b) for b in range(count)]
     scores = []

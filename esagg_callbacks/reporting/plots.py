@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.checks import Array, import_extra
+from ..core.checks import import_extra
 from ..core.recording import Recording
 from .comparison import Fit, residual_correlation
 
 
-def plot(fit: Fit, test: Recording | None, axes: Any) -> Array:
+def plot(fit: Fit, test: Recording | None, axes: Any) -> Any:
     pyplot = import_extra("matplotlib.pyplot", "plot")
     if axes is None:
         axes = pyplot.subplots(2, 2, figsize=(10, 7), layout="constrained")[1]
-    if np.size(axes) != 4:
-        raise ValueError(f"plot draws four panels, so it needs four axes, got {np.size(axes)}.")
-    curves, weights, taper, correlation = np.ravel(axes)
-    _curves(curves, fit, test)
-    _weights(weights, fit)
-    _taper(taper, fit)
-    _correlation(correlation, fit.recording)
-    return np.asarray(axes)
+    panels: list[Callable[..., None]] = [
+        partial(_curves, test=test),
+        _weights,
+        _taper,
+        _correlation,
+    ]
+    if not 1 <= np.size(axes) <= len(panels):
+        raise ValueError(f"plot draws up to four panels, but got {np.size(axes)} axes.")
+    for ax, panel in zip(np.ravel(axes), panels, strict=False):
+        panel(ax, fit)
+    return axes
 
 
 def _step_axis(ax: Any, recording: Recording, logarithmic: bool = True) -> None:
@@ -78,7 +83,8 @@ def _taper(ax: Any, fit: Fit) -> None:
     ax.legend(fontsize="small")
 
 
-def _correlation(ax: Any, recording: Recording) -> None:
+def _correlation(ax: Any, fit: Fit) -> None:
+    recording = fit.recording
     chosen, correlation = residual_correlation(recording)
     ax.figure.colorbar(ax.imshow(correlation, origin="lower", aspect="auto"), ax=ax)
     ticks = np.unique(np.linspace(0, len(chosen) - 1, 6).round().astype(int))

@@ -145,10 +145,11 @@ class Report:
             if 2 * sum(code in other for other in found) > len(found)
         }
 
-    def plot(self, axes: Any = None) -> Array:
+    def plot(self, axes: Any = None) -> Any:
         """Draw the loss curves, weights, taper and residual correlation, and return the axes.
 
-        `axes` is four matplotlib axes. Of an average, the first member is drawn.
+        Given one to four matplotlib axes, it fills them in that order. Of an average, the first
+        member is drawn.
         """
         return plot(self._fits[0], self._test_recording(self._fits[0]), axes)
 

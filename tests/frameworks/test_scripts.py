@@ -247,3 +247,14 @@ def test_multi_label_wrapper_predicts_its_labels():
     wrapper.fit(data.train.X, data.train.y, eval_set=[(data.valid.X, data.valid.y)], verbose=False)
     model = callback.aggregate(wrapper, start=10)
     assert np.array_equal(model.predict_label(data.test.X), wrapper.predict(data.test.X))
+
+
+def test_catboost_run_that_another_callback_pruned_can_be_aggregated():
+    class Prune:
+        def after_iteration(self, info):
+            return info.iteration < 12
+
+    data = make_data()
+    model = train("catboost", data, beside=lambda ours: [Prune(), *ours]).aggregate()
+    assert model.rounds[-1] == 12
+    assert_keeps_what_was_weighted(model, data.valid.X)

@@ -100,8 +100,10 @@ def test_plot_draws_into_the_axes_it_is_given():
     level = axes[0].lines[1].get_ydata()[0]
     assert level == pytest.approx(report.comparison[0]["validation"])
     assert axes[2].lines[0].get_ydata()[0] == pytest.approx(1) and len(axes[3].images) == 1
-    with pytest.raises(ValueError, match="four axes"):
-        report.plot(axes[0])
+    alone = figure.add_subplot()
+    assert report.plot(alone) is alone and alone.get_title() == "Loss"
+    with pytest.raises(ValueError, match="up to four panels"):
+        report.plot([*axes, alone])
     plt.close(figure)
 
 

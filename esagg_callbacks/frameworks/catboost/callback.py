@@ -152,7 +152,8 @@ class CatBoostWatcher:
         """The fitted model, the validation features, and what goes with them."""
         trees = CatBoostTrees.from_fitted(fitted, self.rounds)
         cut = trees.n_rounds < self.rounds
-        if trees.n_rounds > self.rounds or (cut and not fitted.get_all_params()["use_best_model"]):
+        unseen = trees.n_rounds - self.rounds  # a stopper listed before us hides the last round
+        if unseen > 1 or (cut and not fitted.get_all_params()["use_best_model"]):
             raise ValueError(
                 f"This model has {trees.n_rounds} rounds, but the callback saw {self.rounds}. "
                 "Pass the model that was trained with it."
@@ -175,7 +176,7 @@ class CatBoostWatcher:
 
     def logged_scores(self, rounds: int) -> list[float] | None:
         """The score of every round, if the log has them all and they are the metric's."""
-        if not self.follows_log or len(self.scores) < self.rounds - self.inherited:
+        if not self.follows_log or len(self.scores) < max(rounds, self.rounds) - self.inherited:
             return None
         return [self.scores.get(round, np.nan) for round in range(1, rounds + 1)]
 

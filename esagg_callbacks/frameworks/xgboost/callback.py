@@ -185,7 +185,7 @@ class XGBoostWatcher(Watcher):
         return [XGBoostTrees.from_fitted(bst).having(**self._facts) for bst, _ in self._folds]
 
     def stop(self, progress: Progress) -> None:
-        score = (self.metric.sign if self.metric else 1) * progress.best_score
-        self.model.set_attr(
-            best_iteration=str(max(progress.best_round - 1, 0)), best_score=str(score)
-        )
+        best = max(progress.best_round, 1)
+        logged = self._log.get(self.valid_name, {}).get(self._logged_name)
+        score = logged[max(best - progress.round - 1, -len(logged))] if logged else np.nan
+        self.model.set_attr(best_iteration=str(best - 1), best_score=str(np.ravel(score)[0]))
