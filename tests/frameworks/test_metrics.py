@@ -208,3 +208,12 @@ def test_saturated_probabilities_are_replayed_or_asked_for(online):
     assert np.abs(exact).max() > 100
     if not online:
         assert_close(replayed.recording.predictions, exact)
+
+
+def test_xgboost_survival_metric_is_followed():
+    name = "interval-regression-accuracy"
+    run = train(
+        "xgboost", make_data("interval"), {"objective": "survival:aft", "eval_metric": name}
+    )
+    model = run.aggregate()
+    assert_close(-model.recording.scores, run.log[name][model.rounds - 1])

@@ -15,7 +15,7 @@ from ...core.metrics import Metric
 from ..tables import Columns, column_names, is_pandas, to_pandas
 from ..trees import Carried, Facts, Trees, require_equal
 from . import document
-from .boosters import new_booster
+from .boosters import load_booster
 from .objectives import (
     VERSION,
     Config,
@@ -91,7 +91,7 @@ class XGBoostTrees(Trees):
     @classmethod
     def from_bytes(cls, content: bytes, facts: Facts) -> XGBoostTrees:
         json.loads(content)  # XGBoost's parser can crash on what is not JSON
-        booster = new_booster({}, [], content)
+        booster = load_booster(content)
         trees = cls(content, booster.num_boosted_rounds(), facts, config_of(booster))
         trees.native = booster
         return trees
@@ -100,7 +100,7 @@ class XGBoostTrees(Trees):
         return bytes(self.native.save_raw("json"))
 
     def export(self) -> xgb.Booster:
-        return new_booster({}, [], self._content)
+        return load_booster(self._content)
 
     @cached_property
     def native(self) -> xgb.Booster:

@@ -16,7 +16,7 @@ from ...core.losses import parse_loss
 from ...core.metrics import Metric, parse_metric
 from ...core.scoring import Objective
 from ...core.targets import Targets
-from .boosters import new_booster
+from .boosters import evaluate_without_trees
 
 VERSION = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
@@ -145,7 +145,6 @@ def metric_of(name: str, config: Config) -> Metric | None:
 
 
 def _evaluated_by_xgboost(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
-    """A booster without trees predicts its base margin, so XGBoost itself can score any blend."""
     rows = slice(None) if t.group is None else np.argsort(t.group, kind="stable")
     data = xgb.DMatrix(np.zeros((len(t), 1), np.float32), base_margin=margins[rows], nthread=1)
     if params["objective"] == "survival:aft":
@@ -156,4 +155,4 @@ def _evaluated_by_xgboost(params: dict[str, str], margins: Array, t: Targets, li
         data.set_group(sizes := np.bincount(t.group))
     if t.weight is not None:
         data.set_weight(t.weight if t.group is None else np.bincount(t.group, t.weight) / sizes)
-    return float(new_booster(params, [data]).eval(data).rpartition(":")[2])
+    return evaluate_without_trees(params, data)
