@@ -29,6 +29,8 @@ from training import lightgbm_params, train_lightgbm
 import esagg_callbacks as esagg
 
 TRIALS = 50
+# Its default list, less the logistic regression, which fails with current scikit-learn.
+FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
 
 
 def search_and_refit(split: Split, seed: int) -> dict[str, Any]:
@@ -84,7 +86,7 @@ def flaml(split: Split, seed: int, budget: float) -> dict[str, Any]:
     )
     rows, started = split.train_and_valid, time.process_time()
     model = AutoML(task=task, metric=metric, time_budget=budget, n_jobs=1, seed=seed, verbose=0)
-    model.fit(rows.X.reset_index(drop=True), rows.y)
+    model.fit(rows.X.reset_index(drop=True), rows.y, estimator_list=FLAML_LEARNERS)
     seconds = time.process_time() - started
     return {
         "loss": split.test_loss(predictions_of(model, split)),
