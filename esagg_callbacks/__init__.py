@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import migrations
+
 if TYPE_CHECKING:
     from .aggregation import aggregate, average, combine
     from .booster import AggregatedBooster
@@ -13,7 +15,9 @@ if TYPE_CHECKING:
     from .core.weighting import EMA, Softmax
     from .estimators.public import AggregatedClassifier, AggregatedRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+migrations.install()
 
 __all__ = [
     "EMA",

@@ -104,6 +104,7 @@ def average(
     joined = AggregatedBooster._of(members, models[0].blend)
     if all(model._fits for model in models):
         joined._fits = [fit._replace(share=fit.share * share) for m in models for fit in m._fits]
+    joined._refitted = any(model._refitted for model in models)
     tests = [model._test_blend for model in models if model._test_blend is not None]
     if len(tests) == len(models) and len({test.shape for test in tests}) == 1:
         joined._test_blend = np.mean(tests, axis=0)

@@ -19,6 +19,7 @@ from .distillation import Fidelity, train_student
 from .frameworks import trees_of
 from .frameworks.trees import Prefix, Trees, require_equal
 from .member import Member
+from .trees.tables import as_table
 
 if TYPE_CHECKING:
     from .reporting.report import Report
@@ -54,6 +55,7 @@ class AggregatedBooster:
     fidelity: Fidelity | None = None
     _fits: Sequence[Fitted] = ()
     _test_blend: Array | None = None
+    _refitted = False  # the recordings in `_fits` are of the members from before their refit
 
     def __init__(self, booster: Any, rounds: Any, weights: Any, *, blend: str = "margin") -> None:
         given = [positive_int("Each round", round) for round in flat_column(rounds).tolist()]
@@ -185,6 +187,12 @@ class AggregatedBooster:
                 "Use save, or distill them into one model."
             ) from error
 
+    def native_input(self, X: Any) -> Any:
+        """`X` in a form that the model from `to_native` reads as this one reads `X`."""
+        if len({member.framework for member in self.members}) > 1:
+            raise ValueError("Members of several frameworks have no one native model.")
+        return self.members[0].trees.native_input(X)
+
     def distill(self, X: Any, *, max_rounds: int = 100, random_state: int = 0) -> AggregatedBooster:
         """Train one small model on this one's margins for the rows `X`, which need no labels.
 
@@ -192,8 +200,8 @@ class AggregatedBooster:
         framework of the member with the largest share.
         """
         template = max(self.members, key=lambda member: member.share).folded
-        template = template.having(labels=self._facts.labels)
-        offset = 0 if self._facts.needs_offset else None
+        template = template.with_labels(self._facts.labels)
+        X, offset = as_table(X), 0 if self._facts.needs_offset else None
         trees, fidelity = train_student(
             template, X, self.predict(X, raw=True, offset=offset), max_rounds, random_state
         )
@@ -214,6 +222,12 @@ class AggregatedBooster:
         return Report(fits, y_test, sample_weight, group)
 
     def _recorded(self, purpose: str) -> Sequence[Fitted]:
+        if self._refitted and purpose != "report":
+            raise ValueError(
+                f"{purpose} needs validation margins, and a model that was refitted on all rows "
+                "has none. Fit the estimator with refit=False or with its own max_rounds, or give "
+                "the refitted models equal shares with average(models)."
+            )
         if not self._fits:
             raise ValueError(
                 f"{purpose} needs the recorded validation margins, which this model lacks: they "
@@ -269,6 +283,10 @@ def _merge(members: Sequence[Member]) -> Trees:
     if not others:
         return first
     require_equal("frameworks", [member.framework for member in members])
-    require_equal("features", [member.trees.facts.columns for member in members])
+    schemas = [member.trees.facts.schema for member in members]
+    require_equal("features", [(schema.count, schema.names) for schema in schemas])
+    if not any(schema.unplaced for schema in schemas):  # those are the framework's to compare
+        codings = [{p: c for p, c in s.columns.items() if c.complete} for s in schemas]
+        require_equal("column kinds or category orders", codings)
     weights = np.array([member.share for member in members])
     return first.join(others, weights / weights.sum()).with_threads(first.threads)

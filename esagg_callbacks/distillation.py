@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .core.checks import Array, positive_int
-from .frameworks.tables import take_rows
 from .frameworks.trees import Trees
 from .member import on_blend_scale
+from .trees.tables import Table
 
 _MIN_ROWS = 20
 
@@ -29,11 +28,9 @@ class Fidelity:
 
 
 def train_student(
-    template: Trees, X: Any, margins: Array, max_rounds: int, seed: int
+    template: Trees, X: Table, margins: Array, max_rounds: int, seed: int
 ) -> tuple[Trees, Fidelity]:
     rounds, facts = positive_int("max_rounds", max_rounds), template.facts
-    if not hasattr(X, "__getitem__"):
-        raise TypeError(f"distill needs an array or a frame of features, got {type(X).__name__}.")
     if len(margins) < _MIN_ROWS:
         raise ValueError(f"distill needs at least {_MIN_ROWS} rows, got {len(margins)}.")
 
@@ -45,10 +42,10 @@ def train_student(
     order = np.random.default_rng(seed).permutation(len(margins))
     held_out, fitting = np.split(order, [len(order) // 10])
     rate = float(np.clip(1.5 / np.sqrt(rounds), 0.05, 1))
-    student = template.student(take_rows(X, fitting), margins[fitting], rounds, rate, seed)
+    student = template.student(X.take(fitting), margins[fitting], rounds, rate, seed)
     student = student.with_threads(template.threads)
 
-    ours = centred(student.predict(take_rows(X, held_out), 0 if facts.needs_offset else None, True))
+    ours = centred(student.predict(X.take(held_out), 0 if facts.needs_offset else None, True))
     theirs = margins[held_out]
     error, variance = np.mean((ours - theirs) ** 2), margins.var(axis=0).mean()
     agreement = None

@@ -13,7 +13,7 @@ from .booster import AggregatedBooster
 from .core.candidates import Candidates
 from .core.checks import Array
 from .core.losses import parse_loss
-from .core.metrics import Metric
+from .core.metrics import Metric, in_class_order
 from .core.online import RunningBlends
 from .core.recorder import Checkpoint
 from .core.recording import Recording
@@ -47,7 +47,7 @@ class Fold:
             return self
         if max(facts.outputs, 2) != len(labels):
             raise ValueError("The model passed to aggregate is not the one the callback recorded.")
-        return replace(self, trees=self.trees.having(labels=labels))
+        return replace(self, trees=self.trees.with_labels(labels))
 
 
 def mean_test_margins(folds: Sequence[Fold]) -> list[Array] | None:
@@ -78,6 +78,18 @@ class Run:
         recording.classes = labels  # type: ignore[attr-defined]
         paths = [[fold.labelled(labels) for fold in folds] for folds in self.paths]
         return replace(self, recording=recording, paths=paths)
+
+    def in_class_order(self, order: Array) -> Run:
+        """The same run, where class k is what was class `order[k]`."""
+        old: Any = self.recording
+        margins = [-each if each.ndim == 1 else each[:, order] for each in old.margins]
+        y = np.argsort(order)[old.y.astype(int)].astype(float)
+        recording = old.with_rows(margins, replace(old.targets, y=y))
+        metric = old.scoring.metric and in_class_order(old.scoring.metric, order)
+        loss = old.scoring.loss.in_class_order(order)
+        recording.scoring = replace(old.scoring, loss=loss, metric=metric)
+        paths = [[replace(f, trees=f.trees.in_class_order(order)) for f in p] for p in self.paths]
+        return Run(recording, paths)
 
     def rescored(self, loss: Any, metric: Metric | None) -> Run:
         if loss is None and metric is None:

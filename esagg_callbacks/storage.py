@@ -17,9 +17,10 @@ from .core.scoring import Objective
 from .core.weighting import Recipe
 from .distillation import Fidelity
 from .frameworks import load_framework
-from .frameworks.tables import Columns
 from .frameworks.trees import Facts, Prefix
 from .member import Member
+from .migrations import upgrade_manifest, with_own_columns
+from .trees.schema import Schema
 
 T = TypeVar("T")
 _KIND = "model"
@@ -53,12 +54,16 @@ def from_bytes(content: bytes) -> Contents:
 
 def _encode(contents: Contents) -> tuple[dict[str, Any], dict[str, bytes]]:
     entries, files = [], {}
+    schemas: list[dict[str, Any]] = []
     for number, member in enumerate(contents.members):
+        if (schema := member.trees.facts.schema.to_json()) not in schemas:
+            schemas.append(schema)
         entry: dict[str, Any] = {
             "framework": member.framework,
             "file": f"member-{number}.{member.trees.file_suffix}",
             "rounds": member.rounds.tolist(),
             "weights": member.weights.tolist(),
+            "schema": schemas.index(schema),
             "facts": _encode_facts(member.trees.facts),
         }
         if contents.blend == "margin":
@@ -74,6 +79,7 @@ def _encode(contents: Contents) -> tuple[dict[str, Any], dict[str, bytes]]:
         "rounds": contents.rounds.tolist(),
         "weights": contents.weights.tolist(),
         "members": entries,
+        "schemas": schemas,
         "fidelity": contents.fidelity and asdict(contents.fidelity),
     }
     return manifest, files
@@ -84,29 +90,22 @@ def _listed(values: Array | None) -> list[Any] | None:
 
 
 def _encode_facts(facts: Facts) -> dict[str, Any]:
-    labels = facts.labels
-    if labels is not None and not all(isinstance(c, str | int | float) for c in labels.tolist()):
-        raise ValueError("Only class labels that are strings, numbers or booleans can be saved.")
     return {
         "objective": facts.objective.name,
         "task": facts.objective.task,
         "link": asdict(facts.objective.link),
         "outputs": int(facts.outputs),
-        "columns": asdict(facts.columns),
-        "labels": _listed(labels),
         "needs_offset": facts.needs_offset,
         "missing": None if facts.missing is None else repr(facts.missing),  # it may be infinite
         "monotone": facts.monotone,
     }
 
 
-def _decode_facts(saved: dict[str, Any]) -> Facts:
-    columns = saved["columns"]
+def _decode_facts(saved: dict[str, Any], schema: Schema) -> Facts:
     return Facts(
         Objective(saved["objective"], saved["task"], Link(**saved["link"])),
         saved["outputs"],
-        Columns(columns["count"], columns["names"] and tuple(columns["names"])),
-        saved["labels"] and np.array(saved["labels"]),
+        schema,
         saved["needs_offset"],
         saved["missing"] and float(saved["missing"]),
         saved["monotone"],
@@ -115,10 +114,14 @@ def _decode_facts(saved: dict[str, Any]) -> Facts:
 
 def _decode(manifest: dict[str, Any], files: dict[str, bytes]) -> Contents:
     blend = Recipe(blend=manifest["blend"]).blend
-    members = []
+    members, manifest = [], upgrade_manifest(manifest)
+    schemas = [Schema.from_json(saved) for saved in manifest["schemas"]]
     for entry in manifest["members"]:
         kind = load_framework(entry["framework"]).Model
-        trees = kind.from_bytes(files[entry["file"]], _decode_facts(entry["facts"]))
+        trees = kind.from_bytes(
+            files[entry["file"]], _decode_facts(entry["facts"], schemas[entry["schema"]])
+        )
+        trees = with_own_columns(trees) if manifest["version"] == 1 else trees
         count = len(entry["rounds"])
         gains, scales = entry.get("gains", [1.0] * count), entry.get("scales", [None] * count)
         prefixes = [

@@ -144,6 +144,18 @@ def train(
     )
 
 
+def learner(framework, task="regression", **params):
+    kind = "Regressor" if task == "regression" else "Classifier"
+    module, prefix = {
+        "lightgbm": (lgb, "LGBM"),
+        "xgboost": (xgb, "XGB"),
+        "catboost": (catboost, "CatBoost"),
+    }[framework]
+    return getattr(module, prefix + kind)(
+        **{"n_estimators": 40, "learning_rate": 0.2, "max_depth": 3} | params
+    )
+
+
 def margins(model, X, rounds=0):
     """The framework's own margins after `rounds`, or from the whole model."""
     rounds = int(rounds)

@@ -63,7 +63,8 @@ def imports(path):
 
 def test_imports_point_one_way():
     ours = {path.stem for path in PACKAGE.iterdir()} - {"dask"}
-    allowed = {"core": {"reporting"}, "reporting": {"core"}, "frameworks": {"core"}}
+    allowed = {"core": {"reporting"}, "reporting": {"core"}, "trees": {"core"}}
+    allowed["frameworks"] = {"core", "trees", "migrations"}
     for path in PACKAGE.rglob("*.py"):
         layer, *inner = path.relative_to(PACKAGE).parts
         found = set(imports(path))

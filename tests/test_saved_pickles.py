@@ -45,8 +45,6 @@ def opened(path, name):
 
 @each("model")
 def test_model_predicts_as_it_did(path, name):
-    if name == "model-of-estimator":
-        pytest.xfail("it never did")
     model, expected, X = opened(path, name)
     for copy in (model, pickle.loads(pickle.dumps(model))):
         assert_close(copy.predict(X[TEST]), expected["predictions"])

@@ -81,7 +81,7 @@ def flip_a_byte(path):
         (lambda path: rewrite(path, lambda entries: entries.pop("manifest.json")), "not a saved"),
         (lambda path: rewrite(path, cut_model), "checksum"),
         (flip_a_byte, "damaged"),
-        (edit_manifest(version=2), "newer"),
+        (edit_manifest(version=99), "newer"),
         (edit_manifest(members=[{"framework": "os"}]), "Unknown framework"),
         (edit_manifest(members=7), "damaged"),
         (edit_manifest(members=[]), "damaged"),

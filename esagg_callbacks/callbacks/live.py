@@ -96,6 +96,7 @@ class LiveRun:
     def _recording(self, checkpoints: list[Checkpoint], tests: Any = None) -> Recording:
         margins, rounds = [c.margins for c in checkpoints], [c.round for c in checkpoints]
         recording = Recording.of(margins, rounds, self.watcher.targets, self.scoring, tests)
+        recording.classes = self.watcher.labels
         recording.costs = recording.rounds * len(checkpoints[0].state)
         return recording
 

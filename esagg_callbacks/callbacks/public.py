@@ -141,8 +141,9 @@ class CatBoostCallback(Callback):
         return not progress.exhausted
 
     def _run(self, fitted: Any, X_valid: Any) -> Run:
+        fitted = self._live[0].estimator.value if fitted is None else fitted
         if fitted is None:
-            raise ValueError("CatBoost shows a callback no model. Pass it: aggregate(model).")
+            raise ValueError("The model was not pickled with the callback: call aggregate(model).")
         valid = self.valid if X_valid is None else X_valid
         if valid is None:
             raise ValueError("A Pool does not survive pickling. Pass it again, as X_valid=.")

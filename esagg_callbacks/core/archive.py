@@ -15,10 +15,10 @@ from typing import IO, Any, TypeAlias, TypeVar
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**30
 _MANIFEST = "manifest.json"
-_MAX_MANIFEST_BYTES = 2**26
+_MANIFEST_SHARE = 16  # parsed JSON takes many times its size in memory
 
 
 def _fingerprint(content: bytes) -> dict[str, Any]:
@@ -62,8 +62,11 @@ def read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any], 
             )
         if _MANIFEST not in sizes:
             raise ValueError(f"it is not a saved {kind}: it has no {_MANIFEST}")
-        if sizes[_MANIFEST] > _MAX_MANIFEST_BYTES:
-            raise ValueError(f"its manifest is too large, over {_MAX_MANIFEST_BYTES:,} bytes")
+        if sizes[_MANIFEST] > max_bytes / _MANIFEST_SHARE:
+            raise ValueError(
+                f"its manifest is too large: {sizes[_MANIFEST]:,} bytes, over a sixteenth of the "
+                f"limit of {max_bytes:,} (max_bytes= raises the limit)"
+            )
 
         def unpack(name: str) -> bytes:
             with archive.open(name) as entry:
@@ -72,9 +75,9 @@ def read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any], 
         manifest = json.loads(unpack(_MANIFEST))
         if manifest.get("format") != f"esagg-callbacks {kind}":
             raise ValueError(f"it is not a saved {kind}: its format is {manifest.get('format')!r}")
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, VERSION + 1):
             raise ValueError(
-                f"it has format version {manifest['version']}, and this release reads version "
+                f"it has format version {manifest['version']}, and this release reads up to "
                 f"{VERSION}; a newer file needs a newer esagg-callbacks"
             )
         files = {}

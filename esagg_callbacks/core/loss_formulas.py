@@ -25,6 +25,10 @@ def _residual(z: Array, t: Targets) -> Array:
     return _labels(z, t) - z
 
 
+def _known_residual(z: Array, t: Targets) -> Array:
+    return np.where(np.isnan(_labels(z, t)), 0, _residual(z, t))
+
+
 def _one_hot(z: Array, t: Targets) -> Array:
     return t.y[:, None] == np.arange(z.shape[1])
 
@@ -173,6 +177,10 @@ class Formula(NamedTuple):
 FORMULAS = {
     "squared_error": Formula(
         lambda z, t: _residual(z, t) ** 2, derivatives=lambda z, t: (-2 * _residual(z, t), 2.0)
+    ),
+    "squared_error_of_known": Formula(
+        lambda z, t: _known_residual(z, t) ** 2,
+        derivatives=lambda z, t: (-2 * _known_residual(z, t), 2.0 * ~np.isnan(_labels(z, t))),
     ),
     "absolute_error": Formula(lambda z, t: np.abs(_residual(z, t))),
     "quantile": Formula(_quantile, defaults=(0.5,)),

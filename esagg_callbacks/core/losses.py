@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,11 @@ class Loss:
         return self.name in ("log_loss", "multi_log_loss", "one_vs_all", "focal", "hinge")
 
     @property
+    def allows_gaps(self) -> bool:
+        """Whether some of a row's several labels may be NaN."""
+        return self.function is not None or self.name == "squared_error_of_known"
+
+    @property
     def couples_rows(self) -> bool:
         return self.function is None and not FORMULAS[self.name].rowwise
 
@@ -71,6 +76,14 @@ class Loss:
         if self.function is None:
             return not self.couples_rows
         return np.ndim(self.function(targets.y, margins)) > 0
+
+    def in_class_order(self, order: Array) -> Loss:
+        """The same loss, where class k is what was class `order[k]`."""
+        weights = self.class_weights and tuple(self.class_weights[k] for k in order)
+        if self.name == "focal":
+            alpha, gamma = self.parameters or FORMULAS[self.name].defaults
+            return replace(self, parameters=(1 - alpha, gamma), class_weights=weights)
+        return replace(self, class_weights=weights)
 
     def row_weights(self, targets: Targets) -> Array | None:
         if self.class_weights is None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,36 @@ class Metric:
     @property
     def needs_two_classes(self) -> bool:
         return self.name.lower().startswith(("auc", "roc_auc", "average_precision", "prauc"))
+
+
+def in_class_order(metric: Metric, order: Array) -> Metric:
+    """The same metric, where class k is what was class `order[k]`."""
+    return replace(metric, function=partial(_in_old_order, metric.function, order), named=False)
+
+
+def _in_old_order(
+    function: Callable[..., Any], order: Array, margins: Array, targets: Targets, link: Link
+) -> Any:
+    margins = -margins if margins.ndim == 1 else margins[:, np.argsort(order)]
+    return function(margins, replace(targets, y=order[targets.y.astype(int)] * 1.0), link)
+
+
+def pooled(metrics: Sequence[Metric], parts: Sequence[Targets]) -> Metric:
+    """The mean of metrics that are each tied to one part of the rows."""
+    functions = [metric.function for metric in metrics]
+    return replace(metrics[0], function=partial(_mean_over_parts, functions, parts))
+
+
+def _mean_over_parts(
+    functions: Sequence[Callable[..., Any]],
+    parts: Sequence[Targets],
+    margins: Array,
+    targets: Targets,
+    link: Link,
+) -> float:
+    pieces = np.split(margins, np.cumsum([len(part) for part in parts])[:-1])
+    each = zip(functions, pieces, parts, strict=True)
+    return float(np.mean([function(piece, part, link) for function, piece, part in each]))
 
 
 def predicted_classes(margins: Array, targets: Targets, link: Link, cut: float = 0.5) -> Array:

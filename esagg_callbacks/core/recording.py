@@ -67,7 +67,14 @@ class Recording(Candidates):
         if parsed.on_classes and labels.ndim == 1 and not are_numbered(labels, predictions):
             classes = np.unique(labels)
         censored = parsed.name.startswith("aft")
-        targets = make_targets(labels, sample_weight, group, classes=classes, censored=censored)
+        targets = make_targets(
+            labels,
+            sample_weight,
+            group,
+            classes=classes,
+            censored=censored,
+            gaps=parsed.allows_gaps,
+        )
         scoring = Scoring(parsed, Link(parsed.link or "identity"), parse_metric(metric, maximize))
         self._set([], [], targets, scoring, None, classes)
         self._raw, self._progress = raw, Progress(parse_stop(stop))

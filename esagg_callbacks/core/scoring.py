@@ -26,6 +26,10 @@ class Objective:
     link: Link = IDENTITY
     loss: Loss | None = None
 
+    @property
+    def allows_gaps(self) -> bool:
+        return self.loss is not None and self.loss.allows_gaps
+
     def with_loss(self, loss: Any, outputs: int) -> Objective:
         """Apply the user's `loss=`, which also supplies the link of a custom objective."""
         if loss is None:
@@ -170,6 +174,8 @@ def check_shapes(loss: Loss, margins: Array, targets: Targets) -> None:
         raise ValueError(f"There are {len(margins)} rows of predictions but {len(y)} labels.")
     if loss.function is not None:
         return
+    if not loss.allows_gaps and np.isnan(y).any():
+        raise ValueError(f"Some labels are NaN, which {loss} cannot score.")
     if loss.name.startswith("aft"):
         if y.shape[1:] != (2,):
             raise ValueError("An AFT loss needs two label columns: the lower and upper bound.")

@@ -71,7 +71,7 @@ class Targets:
         """What differs, up to the float32 in which frameworks hold these."""
 
         def close(a: Array, b: Array) -> bool:
-            return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0)
+            return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
 
         if not close(self.y, other.y):
             return "labels"
@@ -97,12 +97,12 @@ def encode_labels(y: Array, classes: Array) -> Array:
     values, codes = np.unique(y.astype(str) if y.dtype == object else y, return_inverse=True)
     places = {label: place for place, label in enumerate(classes.tolist())}
     places |= {str(label): place for label, place in places.items()}
-    unknown = [value for value in values.tolist() if value not in places]
-    if unknown:
+    found = [places.get(value, places.get(str(value))) for value in values.tolist()]
+    if unknown := [v for v, place in zip(values.tolist(), found, strict=True) if place is None]:
         raise ValueError(
             f"The labels {unknown[:5]} are not among the model's classes, {classes.tolist()}."
         )
-    return np.array([places[value] for value in values.tolist()], dtype=float)[codes]
+    return np.array(found, dtype=float)[codes]
 
 
 def make_targets(
@@ -112,8 +112,13 @@ def make_targets(
     *,
     classes: Array | None = None,
     censored: bool = False,
+    gaps: bool = False,
 ) -> Targets:
-    """Check what the user gave. `censored` labels are intervals, which may end at infinity."""
+    """Check what the user gave.
+
+    `censored` labels are intervals, which may end at infinity. With `gaps`, some of a row's
+    several labels may be NaN.
+    """
     labels = flat_column(y)
     if labels.ndim not in (1, 2) or not len(labels):
         raise ValueError(f"The labels must be one or more rows, got shape {labels.shape}.")
@@ -122,10 +127,12 @@ def make_targets(
             labels = labels.astype(float, copy=False)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"The labels are not numbers, and no class names are known ({error}). "
-                "Encode them as in training, or pass the fitted scikit-learn wrapper."
+                f"The labels are not numbers, and the model has no class names ({error}). "
+                "Encode them as numbers, as in training."
             ) from error
         bad = np.isnan(labels) if censored else ~np.isfinite(labels)
+        if gaps and labels.ndim == 2:
+            bad &= ~np.isnan(labels)
         if bad.any():
             raise ValueError(
                 f"{bad.sum()} of the labels are NaN or infinite, the first in row "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,12 @@ from tqdm.auto import tqdm
 from ..aggregation import join_runs
 from ..booster import AggregatedBooster
 from ..core.checks import Array
-from ..core.metrics import Metric
 from ..core.weighting import Recipe
-from ..frameworks.training import Rows
 from ..member import Member
 from ..runs import Run
-from .members import Spec, Trained, Trainer
+from ..trees.schema import Schema
+from .data import Data
+from .members import Spec, Trained, Trainer, keep_validated
 from .portfolio import Portfolio
 
 
@@ -32,12 +32,14 @@ def _train_in_time(
 
 
 def _refit_in_time(
-    trainer: Trainer, trained: Trained, weights: Array, rows: Rows, deadline: float, threads: int
+    trainer: Trainer, trained: Trained, weights: Array, deadline: float, threads: int
 ) -> Member | None:
+    assert trainer.everything is not None
     rounds = trainer.stretch * trained.run.recording.rounds[weights > 0][-1]
-    if time.time() + trained.seconds_per_row_round * rounds * len(rows.y) > deadline:
+    if time.time() + trained.seconds_per_row_round * rounds * len(trainer.everything.y) > deadline:
+        keep_validated(trained, "had no time left for its refit")
         return None
-    return trainer.refit(trained, weights, rows, threads)
+    return trainer.refit(trained, weights, threads)
 
 
 def _joined(runs: list[Run]) -> Run:
@@ -48,10 +50,10 @@ def _joined(runs: list[Run]) -> Run:
 
 @dataclass
 class Fitting:
-    splits: Sequence[tuple[Rows, Rows]]
-    all_rows: Rows | None  # None: no refit
+    data: Data
+    refit: bool
     labels: Array | None
-    metric: Metric | None
+    options: dict[str, Any]  # for the callbacks
     deadline: float
     n_jobs: int | None
     verbose: bool
@@ -67,55 +69,68 @@ class Fitting:
         results = joblib.Parallel(self.n_jobs, prefer="threads", return_as=return_as)(calls)
         return list(tqdm(results, label, len(tasks), unit="member") if self.verbose else results)
 
-    def run(self, portfolio: Portfolio, recipe: Recipe, seed: int) -> AggregatedBooster:
-        classes = 0 if self.labels is None else len(self.labels)
-        options = {"metric": self.metric, "schedule": portfolio.schedule}
+    def _trainers(
+        self, portfolio: Portfolio, schemas: list[Schema], stretch: float
+    ) -> list[Trainer]:
+        """One for each member. Those that can share their rows do."""
+        options = self.options | {"schedule": portfolio.schedule}
+        keys = [(spec.framework, s) for spec, s in zip(portfolio.members, schemas, strict=True)]
+        trainers: list[Trainer] = []
+        for key in keys:
+            if (first := keys.index(key)) < len(trainers):
+                trainers.append(trainers[first])
+                continue
+            rows = self.data.rows_for(*key, self.refit)
+            trainers.append(
+                Trainer(key[1], *rows, self.labels, options, portfolio.patience, stretch)
+            )
+        return trainers
+
+    def run(
+        self, portfolio: Portfolio, schemas: list[Schema], recipe: Recipe, seed: int
+    ) -> AggregatedBooster:
         deadline, stretch = self.deadline, 1.0
-        if self.all_rows is not None:
-            sizes, rows = [len(train.y) for train, _ in self.splits], len(self.all_rows.y)
+        if self.refit:
+            sizes = [len(train.y) for train, _ in self.data.splits]
+            rows = len(self.data.everything.y)
             if recipe.max_rounds is None:
                 stretch = min(rows / float(np.mean(sizes)), 2) ** portfolio.stretch
             # Leave the refit its part of the time, and a little more.
             now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * stretch * rows)
             deadline = now + (deadline - now) * share
 
-        trainer = Trainer(self.splits, classes, options, portfolio.patience, stretch)
-        if portfolio.given and len(portfolio.members) > 1:  # refuse a mismatch before the real work
-            _joined([trainer.first_round(spec) for spec in portfolio.members])
-        tasks = [
-            (trainer, spec, seed + number, deadline, number == 0)
-            for number, spec in enumerate(portfolio.members)
-        ]
-        trained = list(filter(None, self._in_parallel(_train_in_time, tasks, "Training")))
-        run = _joined([each.run for each in trained])
+        pairs = list(
+            zip(self._trainers(portfolio, schemas, stretch), portfolio.members, strict=True)
+        )
+        if portfolio.given and (len(pairs) > 1 or callable(self.options["loss"])):
+            # Refuse a mismatch before the real work.
+            _joined([trainer.first_round(spec) for trainer, spec in pairs])
+        tasks = [(*pair, seed + number, deadline, number == 0) for number, pair in enumerate(pairs)]
+        results = self._in_parallel(_train_in_time, tasks, "Training")
+        trained = [(pair[0], each) for pair, each in zip(pairs, results, strict=True) if each]
+        run = _joined([each.run for _, each in trained])
         run = run if self.labels is None else run.labelled(self.labels)
         weights = run.weights(recipe)
         validated = run.model(weights, recipe)
-        if self.all_rows is None:
+        if not self.refit:
             return validated
-        model = AggregatedBooster._of(self._refitted(trainer, trained, run, weights), "margin")
-        model._fits = validated._fits  # so that `report` describes the validated twins
+        model = AggregatedBooster._of(self._refitted(trained, run, weights), "margin")
+        model._fits, model._refitted = validated._fits, True
         return model
 
     def _refitted(
-        self, trainer: Trainer, trained: list[Trained], run: Run, weights: Array
+        self, trained: list[tuple[Trainer, Trained]], run: Run, weights: Array
     ) -> list[Member]:
         paths = [
             (t, p)
             for t, p in zip(trained, run.recording.each_path(), strict=True)
             if weights[p].any()
         ]
-        tasks = [
-            (trainer, each, weights[path], self.all_rows, self.deadline) for each, path in paths
-        ]
-        members = []
+        tasks = [(*each, weights[path], self.deadline) for each, path in paths]
+        members: list[Member] = []
         for refit, (_, path) in zip(
             self._in_parallel(_refit_in_time, tasks, "Refitting"), paths, strict=True
         ):
             own = np.where(np.isin(np.arange(len(weights)), path), weights, 0)
-            if refit is None:
-                members += run.members(own)
-            else:
-                trees = refit.trees.having(labels=self.labels)
-                members.append(Member(trees, refit.prefixes, refit.weights))
+            members += run.members(own) if refit is None else [refit]
         return members

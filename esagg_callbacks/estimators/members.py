@@ -15,13 +15,15 @@ import numpy as np
 
 from ..callbacks import CatBoostCallback, LightGBMCallback, XGBoostCallback
 from ..core.checks import Array
+from ..core.metrics import pooled
 from ..core.recording import Recording
 from ..core.stopping import Patience
-from ..core.targets import join_targets
+from ..core.targets import encode_labels, join_targets
 from ..frameworks import load_framework
 from ..frameworks.training import Job, Rows
 from ..member import Member
 from ..runs import Run
+from ..trees.schema import Schema
 
 _CALLBACKS = {
     kind.framework: kind for kind in (LightGBMCallback, XGBoostCallback, CatBoostCallback)
@@ -29,11 +31,16 @@ _CALLBACKS = {
 
 # A refit has seen the validation rows, so it should beat its twin on them with room to spare.
 _REFIT_TOLERANCE = 0.1
+_MOST_ATTEMPTS = 8  # for each round
 
 
 class Spec(NamedTuple):
     framework: str
     estimator: Any  # an unfitted wrapper, or a dict of parameters
+
+    @property
+    def is_given(self) -> bool:
+        return not isinstance(self.estimator, dict)
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,12 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
+    """For the members of one framework that read the columns alike."""
+
+    schema: Schema
     splits: Sequence[tuple[Rows, Rows]]  # (training rows, validation rows), the largest first
-    classes: int
+    everything: Rows | None  # None: no refit
+    labels: Array | None
     options: dict[str, Any]  # for the callback
     patience: Patience
     stretch: float  # a refit's rounds over its twin's
@@ -62,8 +73,32 @@ class Trainer:
     def _run(self, spec: Spec, job: Job) -> Run:
         estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
         fitted, callback = load_framework(spec.framework).fit_estimator(estimator, job)
+        if callback._live is None and callback._finished is None:
+            raise TypeError(f"{type(estimator).__name__}.fit did not pass its callbacks on.")
         run: Run = callback._run(fitted, None)
-        return run if run.further_out is None else callback._run(fitted, job.valid.X)
+        if run.further_out is not None:
+            run = callback._run(fitted, job.valid.X)
+        ((fold,),) = run.paths
+        run = replace(run, paths=[[replace(fold, trees=fold.trees.with_schema(self.schema))]])
+        return run if self.labels is None else self._classified(run, self.labels, job)
+
+    def _classified(self, run: Run, labels: Array, job: Job) -> Run:
+        """With the estimator's labels, in their order."""
+        facts = run.paths[0][0].trees.facts
+        if facts.classes is None:
+            raise ValueError(
+                f"The objective {facts.objective.name!r} gives no class probabilities. For a "
+                "custom objective, pass a named loss that says how, such as loss='log_loss'."
+            )
+        if len(facts.classes) != len(labels):
+            raise ValueError(f"A member has {len(facts.classes)} classes, but y has {len(labels)}.")
+        if job.labels is not None and facts.labels is not None:
+            order = np.argsort(encode_labels(facts.labels, labels))
+            if (np.diff(order) < 0).any():
+                run = run.in_class_order(order).rescored(
+                    self.options["loss"], self.options["metric"]
+                )
+        return run.labelled(labels)
 
     def _job(
         self,
@@ -75,7 +110,9 @@ class Trainer:
         **options: Any,
     ) -> Job:
         callback = partial(_CALLBACKS[spec.framework], **self.options | options)
-        return Job(*split, self.classes, callback, rounds, threads, seed)
+        classes = 0 if self.labels is None else len(self.labels)
+        labels = self.labels if spec.is_given else None
+        return Job(*split, classes, labels, self.schema, callback, rounds, threads, seed)
 
     def _along(
         self, spec: Spec, split: tuple[Rows, Rows], rounds: Array, threads: int, seed: int
@@ -83,6 +120,10 @@ class Trainer:
         """Train to the last of `rounds` and record those. Growth may have ended before them."""
         options = {"schedule": [1, *rounds.tolist()], "stop": None}
         run = self._run(spec, self._job(spec, split, int(rounds[-1]), threads, seed, **options))
+        if (grown := run.paths[0][0].trees.n_rounds) < rounds[-1]:
+            # LightGBM adds no tree in an attempt that finds no split, so allow it more attempts.
+            attempts = int(rounds[-1] * min(2 * rounds[-1] / grown, _MOST_ATTEMPTS))
+            run = self._run(spec, self._job(spec, split, attempts, threads, seed, **options))
         nearest = np.searchsorted(run.recording.rounds, rounds, side="right") - 1
         fold = run.paths[0][0]
         fold = replace(fold, prefixes=[fold.prefixes[k] for k in nearest])
@@ -102,32 +143,40 @@ class Trainer:
         others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]
         return Trained(spec, seed, _pooled([run, *others]) if others else run, pace)
 
-    def refit(self, trained: Trained, weights: Array, rows: Rows, threads: int) -> Member | None:
+    def refit(self, trained: Trained, weights: Array, threads: int) -> Member | None:
         """The member trained on all rows, with its taper; None if it cannot be trusted."""
         used = np.flatnonzero(weights)
         twin, valid = trained.run.recording.select(used), self.splits[0][1]
         if trained.run.paths[0][0].trees.extrapolates:
-            return None  # its faults would show only on rows that nobody has seen
+            keep_validated(trained, "has linear trees, whose faults show only on unseen rows")
+            return None
+        rows = self.everything
+        assert rows is not None
         rounds = (self.stretch * twin.rounds).round().astype(int)
         run = self._along(trained.spec, (rows, valid), rounds, threads, trained.seed)
         assert isinstance(twin, Recording)
         shares = weights[used] / weights.sum()
         expected = twin.take(np.arange(len(valid.y))).loss_of(shares)
         if not run.recording.loss_of(shares) <= expected + _REFIT_TOLERANCE * abs(expected):
-            warnings.warn(
-                f"A {trained.spec.framework} member did worse after its refit on all rows than "
-                "before, so the validated one is kept.",
-                stacklevel=2,
-            )
+            keep_validated(trained, "did worse after its refit on all rows than before")
             return None
         fold = run.paths[0][0]
         return Member(fold.trees, fold.prefixes, weights[used])
+
+
+def keep_validated(trained: Trained, reason: str) -> None:
+    message = f"A {trained.spec.framework} member {reason}, so the validated one is kept."
+    warnings.warn(message, stacklevel=2)
 
 
 def _pooled(runs: Sequence[Run]) -> Run:
     parts: list[Any] = [run.recording for run in runs]
     margins = [np.concatenate(each) for each in zip(*(part.margins for part in parts), strict=True)]
     targets = join_targets([part.targets for part in parts])
-    recording = Recording.of(margins, parts[0].rounds, targets, parts[0].scoring)
+    scoring = parts[0].scoring
+    if scoring.metric is not None and not scoring.metric.any_rows:
+        metric = pooled([part.scoring.metric for part in parts], [part.targets for part in parts])
+        scoring = replace(scoring, metric=metric)
+    recording = Recording.of(margins, parts[0].rounds, targets, scoring)
     recording.costs = recording.rounds * len(runs)
     return Run(recording, [[run.paths[0][0] for run in runs]])

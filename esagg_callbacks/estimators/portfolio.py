@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from ..core.schedules import Geometric, Schedule
 from ..core.stopping import AUTO, Patience
 from ..frameworks import framework_of, load_framework
+from ..trees.schema import Schema
+from ..trees.tables import Table
 from .members import Spec
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
@@ -63,11 +65,11 @@ class Portfolio(NamedTuple):
     given: bool = False  # the members are the user's
 
 
-def portfolio_for(estimator: Any, preset: str, classes: int, rows: int) -> Portfolio:
+def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int) -> Portfolio:
     if preset not in ("fast", "best"):
         raise ValueError(f"preset must be 'fast' or 'best', got {preset!r}.")
-    if estimator is not None:
-        return Portfolio(_given(estimator, classes), AUTO, Geometric(), given=True)
+    if given:
+        return Portfolio(given, AUTO, Geometric(), given=True)
     fast = _FAST_CLASSIFICATION if classes else _FAST_REGRESSION
     fast = [spec._replace(estimator=spec.estimator | _FAST_ROUNDS) for spec in fast]
     members = [_sized(spec, rows) for spec in (fast if preset == "fast" else _BEST)]
@@ -88,7 +90,9 @@ def _sized(spec: Spec, rows: int) -> Spec:
     return spec._replace(estimator=params)
 
 
-def _given(estimator: Any, classes: int) -> list[Spec]:
+def given_members(estimator: Any, classes: int) -> list[Spec]:
+    if estimator is None:
+        return []
     estimators = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
     if not estimators:
         raise ValueError("estimator must be an estimator or a list of them, got an empty list.")
@@ -98,3 +102,17 @@ def _given(estimator: Any, classes: int) -> list[Spec]:
         if not any(base.__name__.endswith(kind) for base in type(each).__mro__):
             raise TypeError(f"estimator must be a {kind.lower()}, got {type(each).__name__}.")
     return specs
+
+
+def schemas_for(given: list[Spec], X: Table) -> list[Schema]:
+    """How each given member reads the columns; without any, how the presets do."""
+    if not given:
+        return [Schema.learn(X)]
+    declared = [load_framework(s.framework).declared_kinds(s.estimator, X.names) for s in given]
+    schemas: list[Schema] = []
+    for kinds in declared:
+        if any(not 0 <= place < X.shape[1] for place in kinds):
+            raise ValueError(f"A member lists the columns {sorted(kinds)}, but X has {X.shape[1]}.")
+        known = schemas[declared.index(kinds) :]
+        schemas.append(known[0] if known else Schema.learn(X, kinds, as_listed=True))
+    return schemas

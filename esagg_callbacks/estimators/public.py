@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..core.checks import Array, number_in
+from ..core.losses import parse_loss
 from ..core.metrics import parse_metric
-from ..core.targets import make_targets
 from ..core.weighting import Recipe
-from ..frameworks.training import Rows
-from .features import Encoder
+from ..migrations import upgrade_estimator
+from ..trees.tables import Table, as_table
+from .data import Data, labelled_part
 from .fitting import Fitting
-from .portfolio import portfolio_for
-from .splits import arranged, split_places
+from .portfolio import given_members, portfolio_for, schemas_for
 
 E = TypeVar("E", bound="_Aggregated")
 
@@ -40,7 +40,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         The rows held out when there is neither `cv` nor `X_val`.
     refit : bool
         Train the weighted members again on all rows, and apply their tapers.
-    weighting, max_rounds, metric, maximize
+    weighting, max_rounds, loss, metric, maximize
         As in `combine`; see docs/api.md.
     time_budget : float, optional
         Seconds, after which no more is trained. At least one member is.
@@ -66,6 +66,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         refit: bool = True,
         weighting: Any = "auto",
         max_rounds: int | None = None,
+        loss: Any = None,
         metric: Any = None,
         maximize: bool | None = None,
         time_budget: float | None = None,
@@ -80,6 +81,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         self.refit = refit
         self.weighting = weighting
         self.max_rounds = max_rounds
+        self.loss = loss
         self.metric = metric
         self.maximize = maximize
         self.time_budget = time_budget
@@ -91,6 +93,9 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_estimator(state))
 
     def _classes(self, y: Array) -> Array | None:
         return None
@@ -114,7 +119,9 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         )
         deadline = time.time() + budget
         recipe = Recipe(self.weighting, max_rounds=self.max_rounds)
-        metric = parse_metric(self.metric, self.maximize)
+        options = {"metric": parse_metric(self.metric, self.maximize), "maximize": self.maximize}
+        if self.loss is not None:
+            parse_loss(self.loss)
         fraction = number_in("validation_fraction", self.validation_fraction, 1e-9, 1)
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together: pass both or neither.")
@@ -124,45 +131,50 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        encoder = Encoder.fit(X)
-        validate_data(BaseEstimator(), X, skip_check_array=True)  # fail before training, if at all
+        X = _checked(X)
         labels = self._classes(y := column_or_1d(y, warn=True))
         classes = 0 if labels is None else len(labels)
-        rows = _rows(encoder.transform(X), y, sample_weight, labels)
-        seed = int(check_random_state(self.random_state).randint(2**30))
-        valid = None
+        given = given_members(self.estimator, classes)
+        schemas = schemas_for(given, X)
+        data = Data([X], [labelled_part(X, y, sample_weight, labels, 0)], schemas[0], classes)
         if X_val is not None:
-            valid = _rows(encoder.transform(X_val), y_val, sample_weight_val, labels)
-        places = [] if valid else split_places(rows, classes, self.cv, groups, fraction, seed)
-        splits, everything = arranged(
-            rows, places, valid, classes, self.estimator is None, self.refit
-        )
-        size = len(splits[0][0].y)
-        portfolio = portfolio_for(self.estimator, self.preset, classes, size)
-        fitting = Fitting(splits, everything, labels, metric, deadline, self.n_jobs, self.verbose)
-        booster = fitting.run(portfolio, recipe, seed)
+            data.tables.append(X_val := _checked(X_val))
+            data.parts.append(labelled_part(X_val, y_val, sample_weight_val, labels, len(y)))
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        data.split(y, self.cv, groups, fraction, seed, preset=not given)
+        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y))
+        schemas *= 1 if given else len(portfolio.members)
+        options |= {"loss": self.loss}
+        fitting = Fitting(data, self.refit, labels, options, deadline, self.n_jobs, self.verbose)
+        self.booster_ = fitting.run(portfolio, schemas, recipe, seed)
 
-        validate_data(self, X, skip_check_array=True)
-        self.booster_, self._encoder = booster, encoder
+        self.n_features_in_ = X.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if X.names and all(isinstance(name, str) for name in X.names):
+            self.feature_names_in_ = np.array(X.names, dtype=object)
         if labels is not None:
             self.classes_ = labels
         return self
 
-    def _features(self, X: Any) -> Any:
+    def _features(self, X: Any) -> Table:
+        """The model reads the columns. These checks only word errors as scikit-learn does."""
         check_is_fitted(self, "booster_")
-        features = self._encoder.transform(X)
-        if self._encoder.columns.names is None:
-            validate_data(self, X, skip_check_array=True, reset=False)
-        return features
+        table = as_table(X)
+        if table.names is None and table.shape[1:] != (self.n_features_in_,):
+            raise ValueError(
+                f"X has {_checked(table).shape[1]} features, but {type(self).__name__} is "
+                f"expecting {self.n_features_in_} features as input."
+            )
+        return table
 
 
-def _rows(X: Any, y: Any, sample_weight: Any, labels: Array | None) -> Rows:
-    targets = make_targets(y, sample_weight, classes=labels)
-    if targets.y.shape != X.shape[:1]:
-        raise ValueError(f"X has {X.shape[0]} rows, but y has shape {targets.y.shape}.")
-    if not targets.weight_or_ones.any():
-        raise ValueError("sample_weight is zero for every row.")
-    return Rows(X, targets.y if labels is None else targets.y.astype(int), targets.weight)
+def _checked(X: Any) -> Table:
+    table = as_table(X)
+    if table.names is None:
+        check_array(table.native, accept_sparse=True, dtype=None, ensure_all_finite=False)
+    elif not all(table.shape):
+        raise ValueError(f"X must have rows and columns, got shape {table.shape}.")
+    return table
 
 
 class AggregatedRegressor(RegressorMixin, _Aggregated):  # type: ignore[misc]
@@ -191,5 +203,6 @@ class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
         return p / p.sum(axis=1, keepdims=True)  # one-vs-all members' do not add up
 
     def predict(self, X: Any) -> Array:
-        places = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[places]
+        features = self._features(X)
+        # A loaded model holds its labels in the nearest type that JSON has.
+        return self.booster_.predict_label(features).astype(self.classes_.dtype)

@@ -14,7 +14,8 @@ from ..core.checks import Array, flat_column
 from ..core.metrics import Metric
 from ..core.scoring import CLASSIFICATION, Objective
 from ..core.targets import Targets, make_targets
-from .tables import Columns
+from ..migrations import upgrade_trees
+from ..trees.schema import Schema
 
 T = TypeVar("T", bound="Trees")
 
@@ -45,11 +46,14 @@ class Facts:
 
     objective: Objective
     outputs: int
-    columns: Columns
-    labels: Array | None = None  # class names, where they are not 0..C-1
+    schema: Schema
     needs_offset: bool = False
     missing: float | None = None  # XGBoost's `missing=`, unless it is NaN
     monotone: str | None = None  # XGBoost's `monotone_constraints`
+
+    @property
+    def labels(self) -> Array | None:
+        return self.schema.labels
 
     @property
     def classes(self) -> Array | None:
@@ -98,6 +102,10 @@ class Trees(ABC):
     def carried(self, X: Any) -> Carried: ...
 
     @abstractmethod
+    def native_input(self, X: Any) -> Any:
+        """The rows in a form that the model from `export` reads as this one reads `X`."""
+
+    @abstractmethod
     def prepare(self, X: Any, offset: Any) -> Any:
         """Convert rows once, for `cumulative`."""
 
@@ -139,10 +147,34 @@ class Trees(ABC):
         """The objective, with class weights that only the counts of the classes can tell."""
         return self.facts.objective
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        upgrade_trees(self)
+
+    def __copy__(self: T) -> T:
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    @abstractmethod
+    def own_schema(self) -> Schema:
+        """What the native model itself records."""
+
     def having(self: T, **facts: Any) -> T:
         changed = copy.copy(self)
         changed.facts = replace(self.facts, **facts)
         return changed
+
+    def with_schema(self: T, schema: Schema) -> T:
+        """For a model that was trained on the framework's `native_input` of that schema."""
+        return self.having(schema=replace(schema, labels=self.facts.labels))
+
+    def with_labels(self: T, labels: Array | None) -> T:
+        return self.having(schema=replace(self.facts.schema, labels=labels))
+
+    def in_class_order(self: T, order: Array) -> T:
+        """The model whose class k is this one's class `order[k]`."""
+        raise NotImplementedError(f"{self.framework} always sorts its classes.")
 
     def with_threads(self: T, threads: int | None) -> T:
         changed = copy.copy(self)
@@ -197,6 +229,7 @@ class Trees(ABC):
             carried.group if group is None else group,
             classes=self.facts.labels,
             censored=self.facts.objective.task == "survival",
+            gaps=self.facts.objective.allows_gaps,
         )
 
 

@@ -52,6 +52,7 @@ class Watcher(ABC):
     metric: Metric | None
     follows_log: bool  # whether `logged_score` speaks for `metric`
     outputs: int
+    labels: Array | None = None
 
     @abstractmethod
     def current_round(self) -> int: ...

@@ -98,5 +98,6 @@ def residual_correlation(recording: Recording) -> tuple[Array, Array]:
         if values.ndim - 1 > y.ndim:
             y = y[:, None] == np.arange(values.shape[2]) if scoring.loss.on_classes else y[:, None]
         values = np.array([scoring.link(margins) for margins in values]) - y
+        values[np.isnan(values)] = 0  # a label that is not known
     with np.errstate(all="ignore"):
         return chosen, np.atleast_2d(np.corrcoef(values.reshape(len(chosen), -1)))

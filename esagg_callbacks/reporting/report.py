@@ -59,7 +59,9 @@ class Report:
             )
         loss = self._scoring.loss
         censored = loss.name.startswith("aft")
-        targets = make_targets(y, sample_weight, group, classes=first.classes, censored=censored)
+        targets = make_targets(
+            y, sample_weight, group, classes=first.classes, censored=censored, gaps=loss.allows_gaps
+        )
         if first.targets.group is not None and targets.group is None:
             raise ValueError("The test rows need their queries too: pass group=.")
         check_shapes(loss, first.test_margins[0], targets)

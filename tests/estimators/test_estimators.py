@@ -1,13 +1,11 @@
 import pickle
 
-import catboost
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import xgboost as xgb
-from kit import XGBOOST, assert_close, make_data, margins
+from kit import assert_close, learner, make_data, margins
 from sklearn import model_selection
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -18,18 +16,6 @@ import esagg_callbacks as esagg
 from esagg_callbacks.estimators import members
 
 NAMES = np.array(["zebra", "äffchen", "mole"])
-
-
-def learner(framework, task="regression", **params):
-    kind = "Regressor" if task == "regression" else "Classifier"
-    module, prefix = {
-        "lightgbm": (lgb, "LGBM"),
-        "xgboost": (xgb, "XGB"),
-        "catboost": (catboost, "CatBoost"),
-    }[framework]
-    return getattr(module, prefix + kind)(
-        **{"n_estimators": 40, "learning_rate": 0.2, "max_depth": 3} | params
-    )
 
 
 def aggregated(task, *args, **options):
@@ -45,7 +31,13 @@ def messy(X):
 
 
 @pytest.mark.filterwarnings("ignore:The validation set holds one class")
-@parametrize_with_checks([esagg.AggregatedRegressor(), esagg.AggregatedClassifier()])
+@parametrize_with_checks(
+    [esagg.AggregatedRegressor(), esagg.AggregatedClassifier()],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "a leaf's least size counts rows"
+        for kind in ("dense", "sparse")
+    },
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -73,8 +65,7 @@ def test_messy_frames_and_string_labels(members, task):
         assert np.array_equal(estimator.predict(frame), expected)
     assert np.array_equal(pickle.loads(pickle.dumps(estimator)).predict(X), expected)
     own = estimator.booster_.predict if task == "regression" else estimator.booster_.predict_label
-    if members == "fast" or XGBOOST >= (3, 1):  # before, XGBoost did not record its categories
-        assert np.array_equal(own(X), expected)
+    assert np.array_equal(own(X), expected)
     assert np.array_equal(
         estimator.predict(X.assign(colour="pink")), estimator.predict(X.assign(colour=None))
     )
@@ -267,6 +258,9 @@ def test_preset_does_not_depend_on_the_scale_of_the_weights_or_the_order_of_the_
     other = aggregated("binary").fit(
         data.train.X[order], data.train.y[order], np.full(500, 2.0**-20), **given
     )
+    assert_close(other.predict_proba(data.test.X), plain.predict_proba(data.test.X))
+    plain.fit(data.train.X, data.train.y)
+    other.fit(data.train.X[order], data.train.y[order])
     assert_close(other.predict_proba(data.test.X), plain.predict_proba(data.test.X))
 
 

@@ -89,7 +89,7 @@ def test_lightgbm_treats_unseen_and_missing_categories_as_it_does_itself():
     model = train("lightgbm", data).aggregate()
     X = data.test.X.assign(colour=pd.Categorical(["pink", None, "red", "grey"] * 50))
     assert_close(model.predict(X), model.to_native().predict(X), 1e-12)
-    with pytest.raises(ValueError, match="1 categorical columns, but X has 0"):
+    with pytest.raises(ValueError, match="'colour' cannot be read: it holds numbers"):
         model.predict(X.assign(colour=1))
 
 
@@ -128,8 +128,6 @@ def test_lightgbm_validation_set_that_it_would_misread_is_refused():
 
 
 def test_none_in_a_row_is_a_missing_number(framework):
-    if framework == "xgboost" and XGBOOST < (3, 1):
-        pytest.skip("XGBoost refuses columns of objects")
     data = make_data(frame=True)
     model, row = train(framework, data).aggregate(), data.test.X[:1]
     assert_close(model.predict(row.assign(e=None)), model.predict(row.assign(e=np.nan)))

@@ -18,6 +18,7 @@ from kit import (
 )
 
 import esagg_callbacks as esagg
+from esagg_callbacks.frameworks.catboost import objectives as catboost_objectives
 
 
 def same(values):
@@ -262,13 +263,30 @@ def test_named_loss_gives_a_custom_objective_its_link():
     )
 
 
-def test_unknown_objective_is_refused_by_name_with_the_way_out():
-    data, params = make_data("multioutput"), {"loss_function": "MultiRMSEWithMissingValues"}
-    with refused(r"MultiRMSEWithMissingValues.*loss="):
+def test_unknown_objective_is_refused_by_name_with_the_way_out(monkeypatch):
+    monkeypatch.delitem(catboost_objectives._OBJECTIVES, "MultiRMSE")  # as in a newer release
+    data, params = make_data("multioutput"), {"loss_function": "MultiRMSE"}
+    with refused(r"MultiRMSE.*loss="):
         train("catboost", data, params)
     assert_keeps_what_was_weighted(
         train("catboost", data, params, loss="mse").aggregate(), data.valid.X
     )
+
+
+@pytest.mark.parametrize("loss", [None, lambda y, z: np.nanmean((y - z) ** 2)])
+def test_catboost_labels_may_have_gaps(loss):
+    data = make_data("multioutput")
+    for part in parts(data):
+        part.y[::4, 1] = np.nan
+    params = {"loss_function": "MultiRMSEWithMissingValues"}
+    run = train("catboost", data, params, loss=loss, X_test=data.test.X)
+    model, (logged,) = run.aggregate(), run.log.values()
+    assert_close(model.recording.scores, logged[model.rounds - 1])
+    assert model.recording.score_of(model.weights) < logged.min()
+    assert_keeps_what_was_weighted(model, data.valid.X)
+    assert model.report(data.test.y).comparison[0]["test"] < 2
+    with pytest.raises(ValueError, match="NaN, which squared_error cannot"):
+        run.aggregate(loss="mse")
 
 
 @pytest.mark.parametrize("kind", ["count", "multiclass"])

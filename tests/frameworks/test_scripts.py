@@ -102,8 +102,7 @@ def test_catboost_refuses_other_rows_and_other_models():
     with refused("not in eval_set"):
         train("catboost", data, callback=esagg.CatBoostCallback((data.test.X, data.test.y)))
     run = train("catboost", data)
-    with pytest.raises(ValueError, match=r"aggregate\(model\)"):
-        run.callback.aggregate()
+    assert np.array_equal(run.callback.aggregate().weights, run.aggregate().weights)
     with pytest.raises(ValueError, match="trained with it"):
         run.callback.aggregate(train("catboost", data, rounds=9, callback=None).booster)
 

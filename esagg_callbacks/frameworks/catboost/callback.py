@@ -13,9 +13,10 @@ from ...core.checks import Array, flat_column
 from ...core.links import Link
 from ...core.metrics import Metric
 from ...core.targets import Targets, make_targets
-from ..tables import Columns
+from ...trees.tables import is_pandas
 from ..trees import Carried
-from ..watcher import Wishes, caller_locals, choose_validation
+from ..watcher import Transient, Wishes, caller_locals, choose_validation
+from .features import schema_of, with_spellings_of
 from .model import CatBoostTrees, pool_contents
 from .objectives import CUSTOM, described, is_maximized, metric_of, objective_of
 
@@ -49,19 +50,23 @@ class CatBoostWatcher:
         script = caller_locals("catboost.core", "_train")
         params, train = script["params"], script["train_pool"]
         self.inherited = script["init_model"].tree_count_ if script["init_model"] else 0
+        self.estimator = Transient(caller_locals("catboost.core", "_fit")["self"])
         self.scores: dict[int, float] = {}
         self.iteration = 0
         self.needs_offset = bool(np.size(train.get_baseline()))
-        names = tuple(train.get_feature_names())
-        self.columns = Columns(train.num_col(), names if all(names) else None)
-        objective_of(params).with_loss(wishes.loss, 1)
+        self.schema = schema_of(train)
+        given = caller_locals("catboost.core", "_fit").get("X")
+        if is_pandas(given) or isinstance(given, list | np.ndarray):
+            self.schema = with_spellings_of(self.schema, given)
+        objective = objective_of(params).with_loss(wishes.loss, 1)
 
         X, y = split_valid(wishes.valid)
         self._contents = pool_contents(X) if y is None else Carried(y)
         if self._contents.y is None:
             raise ValueError("The validation Pool has no labels.")
         if np.asarray(self._contents.y).dtype.kind == "f":
-            make_targets(self._contents.y, censored=objective_of(params).task == "survival")
+            censored = objective.task == "survival"
+            make_targets(self._contents.y, censored=censored, gaps=objective.allows_gaps)
         self.valid_name = self._choose_set(X, train, list(script["test_pool"] or []), wishes)
         if self.needs_offset and self._contents.offset is None:
             raise ValueError("The training Pool has a baseline, but the validation set has none.")
@@ -124,12 +129,15 @@ class CatBoostWatcher:
     def rounds(self) -> int:
         return int(self.inherited + self.iteration)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"schema": None, "estimator": Transient()} | state)
+
     def check_test(self, X: Any, offset: Any) -> None:
         pool = X if isinstance(X, catboost.Pool) else None
-        rows, count = (X if pool is not None else self.columns.match(X)).shape
+        rows, count = (X if pool is not None else self.schema.match(X)).shape
         if not rows:
             raise ValueError("it has no rows.")
-        self.columns.check_count(count)
+        self.schema.check_count(count)
         if (
             self.needs_offset
             and offset is None
@@ -169,6 +177,7 @@ class CatBoostWatcher:
         contents = (
             self._contents._replace(offset=None) if isinstance(X, catboost.Pool) else self._contents
         )
+        trees = trees.with_schema(self.schema or trees.facts.schema)
         return trees.having(needs_offset=self.needs_offset), X, contents
 
     def logged(self, round: int) -> tuple[str, float]:

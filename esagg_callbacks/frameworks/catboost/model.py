@@ -6,7 +6,6 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,8 +15,10 @@ import numpy as np
 from ...core.checks import Array, flat_column
 from ...core.metrics import Metric
 from ...core.targets import Targets
-from ..tables import Columns, column_names, to_pandas
+from ...trees.schema import Schema
+from ...trees.tables import is_pandas
 from ..trees import Carried, Facts, Prefix, Trees
+from .features import native_input, pool_arguments, schema_of, with_spellings_of
 from .objectives import metric_of, objective_of
 
 
@@ -35,15 +36,6 @@ def pool_contents(pool: catboost.Pool) -> Carried:
         pool.get_group_id_hash(),
         flat_column(baseline) if baseline.size else None,
     )
-
-
-def with_plain_categories(frame: Any, categorical: Sequence[int], text: Sequence[int]) -> Any:
-    """CatBoost refuses a missing category, so make it a category of its own."""
-    gaps = [place for place in categorical if frame.iloc[:, place].hasnans] + list(text)
-    frame = frame.copy(deep=False) if gaps else frame
-    for place in gaps:
-        frame.isetitem(place, frame.iloc[:, place].astype(object).fillna("nan").astype(str))
-    return frame
 
 
 def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
@@ -74,7 +66,7 @@ class CatBoostTrees(Trees):
         self.facts = facts or self._read_facts()
 
     def _read_facts(self) -> Facts:
-        objective, names = objective_of(self._params), tuple(self.native.feature_names_)
+        objective = objective_of(self._params)
         outputs = len(self.native.get_leaf_values()) // int(
             self.native.get_tree_leaf_counts().sum()
         )
@@ -83,8 +75,11 @@ class CatBoostTrees(Trees):
             objective = replace(objective, task="multiclass" if outputs > 1 else "binary")
         coded = objective.task in ("binary", "multiclass") and len(labels) == max(outputs, 2)
         soft = objective.name == "CrossEntropy" or "target_border" in self._params
-        columns = Columns(len(names), names)
-        return Facts(objective, outputs, columns, labels if coded and not soft else None)
+        schema = replace(self.own_schema(), labels=labels if coded and not soft else None)
+        return Facts(objective, outputs, schema)
+
+    def own_schema(self) -> Schema:
+        return schema_of(self.native)
 
     @classmethod
     def from_fitted(cls, fitted: Any, trained_rounds: int | None = None) -> CatBoostTrees:
@@ -122,11 +117,14 @@ class CatBoostTrees(Trees):
         return _load(self._content, regressor)
 
     @property
-    def _symmetric(self) -> bool:
-        return bool(self.native._object._is_oblivious())
+    def _can_be_cut(self) -> bool:
+        """`shrink` refuses asymmetric trees, and breaks text and embedding features."""
+        schema = self.facts.schema
+        derived = schema.places("text") or schema.places("embedding")
+        return bool(self.native._object._is_oblivious()) and not derived
 
     def n_trees(self, rounds: int) -> int:
-        return rounds if self._symmetric else self.n_rounds
+        return rounds if self._can_be_cut else self.n_rounds
 
     def trained_metric(self) -> Metric | None:
         return metric_of(self._params)
@@ -153,31 +151,32 @@ class CatBoostTrees(Trees):
             return replace(targets, y=np.where(targets.y == -1, [0, np.inf], targets.y))
         return targets
 
-    @cached_property
-    def _column_kinds(self) -> dict[str, list[int]]:
-        return {
-            f"{kind}_features": getattr(self.native, f"get_{kind}_feature_indices")()
-            for kind in ("cat", "text", "embedding")
-        }
+    def adapted_to(self, X: Any) -> CatBoostTrees:
+        if isinstance(X, catboost.Pool):
+            return self
+        return self.having(schema=with_spellings_of(self.facts.schema, X))
 
-    def _features(self, X: Any) -> Any:
-        X = self.facts.columns.match(X)
-        if (given := column_names(X)) is None:
-            return X
-        categorical, text = (self._column_kinds[f"{kind}_features"] for kind in ("cat", "text"))
-        X = with_plain_categories(to_pandas(X), categorical, text)
-        names = list(self.facts.columns.names or ())
-        return X if given == names else X.set_axis(names, axis=1)
+    def native_input(self, X: Any) -> Any:
+        rows = native_input(self.facts.schema, X)
+        # CatBoost matches a frame's columns by name, so give it the names that it knows.
+        return rows.set_axis(self.native.feature_names_, axis=1) if is_pandas(rows) else rows
+
+    def _pool(self, X: Any, labels: Array | None = None, **options: Any) -> catboost.Pool | None:
+        """None where there are no rows, which a Pool refuses."""
+        if not (rows := self.native_input(X)).shape[0]:
+            return None
+        options |= pool_arguments(self.facts.schema)
+        return catboost.Pool(rows, labels, thread_count=self.threads or -1, **options)
 
     def prepare(self, X: Any, offset: Any) -> Pooled:
         baseline = None
         if isinstance(X, catboost.Pool):
-            self.facts.columns.check_count(X.num_col())
-            rows = X.num_row()
+            self.facts.schema.check_count(X.num_col())
             if np.size(carried := X.get_baseline()):
                 baseline = flat_column(carried).astype(float)
-        elif rows := (X := self._features(X)).shape[0]:
-            X = catboost.Pool(X, thread_count=self.threads or -1, **self._column_kinds)
+        else:
+            X = self._pool(X)
+        rows = 0 if X is None else X.num_row()
         offsets = self.offset_for(rows, offset, baseline)
         return Pooled(
             X if rows else None,
@@ -207,9 +206,9 @@ class CatBoostTrees(Trees):
 
     def fold(self, factors: Array) -> CatBoostTrees:
         model = _load(self._content)
-        if self._symmetric:
+        if self._can_be_cut:
             model.shrink(len(factors))
-        # Trees that are not symmetric cannot be cut off, so the unused ones stay with zero leaves.
+        # Otherwise the unused trees stay, with zero leaves.
         padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
         sizes = model.get_tree_leaf_counts().astype(int) * self.facts.outputs
         model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
@@ -219,6 +218,25 @@ class CatBoostTrees(Trees):
             _edit_params(model, "boosting_options", model_shrink_rate=0)
         if "training" in model.get_metadata():  # the history, with its best_iteration
             del model.get_metadata()["training"]
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def in_class_order(self, order: Array) -> CatBoostTrees:
+        def reordered(values: Any) -> Array:
+            if self.facts.outputs == 1:
+                return -np.ravel(values)
+            return np.reshape(values, (-1, len(order)))[:, order].ravel()
+
+        model = _load(self._content)
+        model.set_leaf_values(reordered(model.get_leaf_values()))
+        scale, bias = model.get_scale_and_bias()
+        model.set_scale_and_bias(scale, reordered(bias).tolist())
+        metadata = model.get_metadata()
+        options = json.loads(metadata["params"])["data_processing_options"]
+        lists = {key: options[key] for key in ("class_names", "class_weights") if options.get(key)}
+        lists = {key: [values[k] for k in order] for key, values in lists.items()}
+        _edit_params(model, "data_processing_options", **lists)
+        names = {"class_names": lists["class_names"]}
+        metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | names)
         return CatBoostTrees(_serialized(model), self.facts)
 
     def _labelled_like_this(self, model: catboost.CatBoost) -> CatBoostTrees:
@@ -257,6 +275,5 @@ class CatBoostTrees(Trees):
         }
         if constraints := self._params.get("monotone_constraints"):
             params |= {"monotone_constraints": constraints, "model_shrink_rate": 0}
-        names = list(self.native.feature_names_)
-        pool = catboost.Pool(self._features(X), margins, feature_names=names, **self._column_kinds)
+        pool = self._pool(X, margins, feature_names=list(self.native.feature_names_))
         return self._labelled_like_this(catboost.CatBoost(params).fit(pool))

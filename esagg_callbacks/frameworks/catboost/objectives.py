@@ -22,6 +22,7 @@ _RANKING = ("ranking", "identity", "pairwise")
 _OBJECTIVES = {
     "RMSE": ("regression", "identity", "squared_error"),
     "MultiRMSE": ("regression", "identity", "squared_error"),
+    "MultiRMSEWithMissingValues": ("regression", "identity", "squared_error_of_known"),
     "MAE": ("regression", "identity", "absolute_error"),
     "MAPE": ("regression", "identity", "mape@1"),
     "Quantile": ("regression", "identity", "quantile@{alpha}"),
@@ -94,7 +95,9 @@ def metric_of(params: dict[str, Any]) -> Metric | None:
     own = described(params.get("loss_function", "RMSE"))
     description = described(params.get("eval_metric", own))
     name = description.partition(":")[0]
-    if description.startswith("Python") or description == own or name.startswith("PairLogit"):
+    # That one weighs each output by how many of its labels are known, and our loss does not.
+    is_loss = description == own and name != "MultiRMSEWithMissingValues"
+    if description.startswith("Python") or is_loss or name.startswith("PairLogit"):
         return None
     if description in _SUMMABLE and objective.link.name == "identity":
         return parse_metric(_SUMMABLE[description])

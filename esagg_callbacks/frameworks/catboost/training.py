@@ -6,18 +6,29 @@ from typing import Any
 
 import catboost
 
-from ..tables import is_pandas
-from ..training import MAX_ROUNDS, Job, Rows
-from .model import with_plain_categories
+from ...trees.columns import Kind
+from ..training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
+from .features import ARGUMENTS, pool_arguments
 
 _ROUND_ALIASES = ("iterations", "n_estimators", "num_boost_round", "num_trees")
-_REPLACED = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", "cat_features")
+_REPLACED = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", *ARGUMENTS.values())
+
+
+def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
+    refuse_overrides(estimator, "catboost", ("fit", *PREDICTING))
+    kinds = {}
+    for kind, argument in ARGUMENTS.items():
+        listed = estimator.get_params().get(argument)
+        for column in () if listed is None else listed:
+            if isinstance(column, str) and column not in (names or []):
+                raise ValueError(f"{argument} names {column!r}, which is not a column of X.")
+            kinds[(names or []).index(column) if isinstance(column, str) else int(column)] = kind
+    return kinds
 
 
 def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     """`estimator` is an unfitted wrapper, or a dict of parameters."""
     params = dict(estimator if isinstance(estimator, dict) else estimator.get_params())
-    named = params.get("cat_features") or []
     params = {name: value for name, value in params.items() if name not in _REPLACED}
     stated = [params.pop(name) for name in _ROUND_ALIASES if name in params]
     params |= {"use_best_model": False, "thread_count": job.threads}
@@ -29,20 +40,10 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
         params["random_seed"] = job.seed
     if not params.keys() & {"verbose", "silent", "logging_level"}:
         params["logging_level"] = "Silent"
-    texts = params.pop("text_features", None) or []
 
     def pool(rows: Rows) -> catboost.Pool:
-        X, categorical, text = rows.X, list(named), list(texts)
-        if is_pandas(X):
-            categorical, text = (
-                [X.columns.get_loc(c) if isinstance(c, str) else c for c in cs]
-                for cs in (named, texts)
-            )
-            found = [i for i, dtype in enumerate(X.dtypes) if dtype.name == "category"]
-            categorical = sorted({*categorical, *found} - set(text))
-            X = with_plain_categories(X, categorical, text)
-        options = {"cat_features": categorical, "text_features": text, "thread_count": job.threads}
-        return catboost.Pool(X, rows.y, weight=rows.weight, **options)
+        options = {"weight": rows.weight, "thread_count": job.threads}
+        return catboost.Pool(rows.X, job.labels_of(rows), **options, **pool_arguments(job.schema))
 
     valid = pool(job.valid)
     callback = job.make_callback(valid)

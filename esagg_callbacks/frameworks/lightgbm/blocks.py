@@ -16,7 +16,7 @@ import lightgbm as lgb
 import numpy as np
 
 from ...core.checks import Array
-from ..tables import is_sparse
+from ...trees.tables import is_sparse
 from .text import ModelText, field
 
 MIN_ROWS = 256

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,8 @@ from ...core.checks import Array
 from ...core.scoring import Objective
 from ...core.stopping import Progress
 from ...core.targets import Targets, join_targets, make_targets
-from ..tables import take_rows
+from ...trees.schema import Schema
+from ...trees.tables import as_table, is_pandas
 from ..trees import Trees
 from ..watcher import (
     DISTRIBUTED,
@@ -60,16 +62,20 @@ class LightGBMWatcher(Watcher):
             raise ValueError("The training set has an init_score, but the validation set has none.")
         self._offsets = [c.offset if env.begin_iteration == 0 else None for c in contents]
         facts = facts_of(outline)
-        *self._parts, trained = (
+        self._parts = [
             as_trained(make_targets(c.y, c.sample_weight, c.group), facts.objective)
-            for c in (*contents, training._replace(group=None))
-        )
+            for c in contents
+        ]
+        # The training rows are LightGBM's to check: it takes negative weights, for one.
+        trained = as_trained(Targets(training.y, training.sample_weight), facts.objective)
         self.targets = join_targets(self._parts)
         self.outputs, self._native_link = facts.outputs, facts.objective.link
         objective = balanced(facts.objective, outline, lambda: trained.class_counts(2))
         objective = _with_implied_class_weights(objective, trained, self.targets, facts.outputs)
         self.objective = objective.with_loss(wishes.loss, facts.outputs)
-        changes = {"objective": self.objective, "needs_offset": needs_offset}
+        schema = _schema(facts.schema, self.objective, first.train_set)
+        self.labels = schema.labels
+        changes = {"objective": self.objective, "needs_offset": needs_offset, "schema": schema}
         self.folds = [LiveFold(booster, place, dart, changes) for booster in boosters]
 
         script = caller_locals("lightgbm.engine", "train", "cv")
@@ -174,7 +180,7 @@ class LightGBMWatcher(Watcher):
             if X is None:
                 return None
             if rows is not None and (len(self.folds) > 1 or np.shape(X)[0] != len(rows)):
-                X = take_rows(X, np.asarray(rows))
+                X = as_table(X).take(np.asarray(rows))
             prepared.append(trees.prepare(X, offset))
         return prepared
 
@@ -207,6 +213,18 @@ class LightGBMWatcher(Watcher):
         if self.folds[0].dart:  # its best round is not a prefix, so it stays whole
             iteration, results = self.env.iteration, self.env.evaluation_result_list
         raise lgb.callback.EarlyStopException(iteration, results)
+
+
+def _schema(schema: Schema, objective: Objective, training: lgb.Dataset) -> Schema:
+    """With what only the training frame and a scikit-learn wrapper know."""
+    fit = caller_locals("lightgbm.sklearn", "fit")
+    if fit.get("train_set") is not training:  # no wrapper, or one whose callback runs this training
+        fit = {}
+    if schema.unplaced and is_pandas(X := fit.get("X", training.data)):
+        schema = schema.settled_by(as_table(X))
+    if isinstance(fit.get("self"), lgb.LGBMClassifier) and objective.task != "regression":
+        return replace(schema, labels=fit["self"]._classes)  # `classes_` raises until it is fitted
+    return schema
 
 
 def _check_validation_set(valid: lgb.Dataset, training: lgb.Dataset) -> None:

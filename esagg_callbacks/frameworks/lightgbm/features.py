@@ -1,77 +1,87 @@
-"""The user's rows as the matrix that LightGBM would make of them, converted once."""
+"""The schema that a LightGBM model implies, and rows in the form that it takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.checks import Array
-from ..tables import is_pandas, is_sparse
+from ...trees.columns import Column
+from ...trees.schema import Schema, as_categorical
+from ...trees.tables import Table
+from .text import ModelText
 
 
-def to_matrix(X: Any, categories: Sequence[dict[Any, int]]) -> Any:
-    """`categories` maps each category to its training code, per categorical column."""
-    if isinstance(X, np.ndarray):
-        return X if X.dtype.char in "fd" else X.astype(np.float32)
-    if is_sparse(X):
-        return X if X.dtype.char in "fd" else X.astype(np.float32)
-    if is_pandas(X):
-        return _from_pandas(X, categories)
-    import narwhals as nw
-
-    frame = nw.from_native(X, eager_only=True)
-    textual = (nw.String, nw.Categorical, nw.Enum)
-    coded = [name for name, dtype in frame.schema.items() if dtype in textual]
-    codes = dict(zip(coded, _one_for_each(coded, categories), strict=True))
-    matrix = np.empty(frame.shape, order="F")
-    for place, column in enumerate(frame.iter_columns()):
-        if column.name in codes:
-            known = {str(label): code for label, code in codes[column.name].items()}
-            matrix[:, place] = _look_up(column.cast(nw.String).to_list(), known)
-        else:
-            matrix[:, place] = column.cast(nw.Float64).to_numpy()
-    return matrix
+def schema_of(text: ModelText) -> Schema:
+    names = tuple(text.header["feature_names"].split(" "))
+    unnamed = names == tuple(f"Column_{place}" for place in range(len(names)))
+    lists = tuple(map(tuple, text.categories))
+    columns = {place: Column("category", lists[k]) for k, place in _likely_places(text).items()}
+    return Schema(len(names), None if unnamed else names, columns, unplaced=lists)
 
 
-def _from_pandas(X: Any, categories: Sequence[dict[Any, int]]) -> Array:
-    kinds = [dtype.kind for dtype in X.dtypes]
-    coded = [place for place, kind in enumerate(kinds) if kind in "OU"]
-    if len(coded) > len(categories):  # a None among numbers makes a column of objects
-        coded = [p for p in coded if X.dtypes.iloc[p] != "object" or _holds_text(X.iloc[:, p])]
-    if dated := [X.columns[place] for place, kind in enumerate(kinds) if kind in "mM"]:
-        raise ValueError(f"LightGBM takes no dates or durations, but {dated} hold them.")
-    codes = dict(zip(coded, _one_for_each(X.columns[coded], categories), strict=True))
-    if not coded:
-        return np.asarray(X.to_numpy(dtype=float, na_value=np.nan))
-    matrix = np.empty(X.shape, order="F")
-    for place, (_, column) in enumerate(X.items()):
-        if place in codes:
-            values = column.astype("category").array
-            table = np.append(_look_up(values.categories.tolist(), codes[place]), np.nan)
-            matrix[:, place] = table[values.codes]
-        else:
-            matrix[:, place] = column.to_numpy(dtype=float, na_value=np.nan)
-    return matrix
+def _likely_places(text: ModelText) -> dict[int, int]:
+    """The column of each list of pandas categories, where only one fits best.
+
+    LightGBM stores the lists in the columns' order, but not their columns. Its categorical
+    features need not be those: an ordered category is a number, and integers may be declared.
+    """
+    if not text.categories:
+        return {}
+    infos = text.header["feature_infos"].split(" ")
+    declared = set(text.parameters.get("categorical_feature", "").split(","))
+    fits = np.array(
+        [
+            [_fit(info, str(place) in declared, len(each)) for place, info in enumerate(infos)]
+            for each in text.categories
+        ]
+    )
+
+    def best_before(fits: Any) -> Any:
+        totals = np.zeros(fits.shape)
+        for k in range(1, len(fits)):
+            totals[k] = np.r_[-np.inf, np.maximum.accumulate(totals[k - 1] + fits[k - 1])[:-1]]
+        return totals
+
+    totals = best_before(fits) + fits + best_before(fits[::-1, ::-1])[::-1, ::-1]
+    options = [np.flatnonzero(np.isfinite(row) & (row == totals.max())) for row in totals]
+    return {k: int(places[0]) for k, places in enumerate(options) if len(places) == 1}
 
 
-def _holds_text(column: Any) -> bool:
-    return any(isinstance(value, str) for value in column)
+def _fit(info: str, declared: bool, categories: int) -> float:
+    """How well a feature's range, or its list of codes, suits that many categories."""
+    if info == "none":
+        return 2 * declared
+    values = [float(value) for value in info.strip("[]").split(":")]
+    if max(values) >= categories or any(value % 1 for value in values):
+        return -np.inf
+    if not info.startswith("["):
+        return 2
+    return -np.inf if min(values) < 0 else float(values == [0, categories - 1])
 
 
-def _look_up(labels: list[Any], codes: dict[Any, int]) -> Array:
-    """As in LightGBM, a category that training did not see is a missing value."""
-    return np.array([codes.get(label, np.nan) for label in labels], dtype=float)
+def to_matrix(schema: Schema, X: Any) -> Any:
+    matrix = schema.matrix(X)
+    return matrix if matrix.dtype.char in "fd" else matrix.astype(np.float32)
 
 
-def _one_for_each(
-    names: Sequence[Any], categories: Sequence[dict[Any, int]]
-) -> Sequence[dict[Any, int]]:
-    if len(names) != len(categories):
-        raise ValueError(
-            f"The model was trained with {len(categories)} categorical columns, but X has "
-            f"{len(names)} that hold categories or text: {list(names)}. Give the columns the "
-            "types they had in training."
-        )
-    return categories
+def stored_categories(schema: Schema) -> list[list[Any]]:
+    """The lists by which a native model may recode a frame.
+
+    Given text for values such as intervals, it would take them all for missing. Without their
+    list it refuses the frame.
+    """
+    columns = (schema.columns[place] for place in schema.places("category"))
+    return [list(column.categories or ()) for column in columns if not column.converted]
+
+
+def native_input(schema: Schema, X: Any, training: bool = False) -> Any:
+    def convert(column: Column, table: Table, place: int) -> Any:
+        if column.converted and not training:
+            return column.numbers(table, place)
+        return as_categorical(column, table, place, column.categories or ())
+
+    table = schema.match(X)
+    if table.is_numeric_array and not training:
+        return to_matrix(schema, table)
+    return schema.frame(table, schema.accepted_names(r'[ \r\n,:"\[\]{}]|^$', "Column_{}"), convert)

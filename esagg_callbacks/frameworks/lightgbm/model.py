@@ -15,10 +15,11 @@ from ...core.checks import Array, flat_column
 from ...core.metrics import Metric
 from ...core.scoring import Objective
 from ...core.targets import Targets
-from ..tables import Columns, is_sparse
+from ...trees.schema import Schema
+from ...trees.tables import is_sparse
 from ..trees import Carried, Converted, Facts, Prefix, Trees, require_equal
 from .blocks import MIN_ROWS, Blocks
-from .features import to_matrix
+from .features import native_input, schema_of, stored_categories, to_matrix
 from .objectives import (
     as_trained,
     balanced,
@@ -39,10 +40,7 @@ def outline_of(booster: lgb.Booster) -> ModelText:
 
 
 def facts_of(outline: ModelText) -> Facts:
-    names = tuple(outline.header["feature_names"].split(" "))
-    unnamed = names == tuple(f"Column_{place}" for place in range(len(names)))
-    columns = Columns(len(names), None if unnamed else names)
-    return Facts(objective_of(outline), outline.trees_per_round, columns)
+    return Facts(objective_of(outline), outline.trees_per_round, schema_of(outline))
 
 
 def dataset_contents(dataset: lgb.Dataset) -> Carried:
@@ -80,10 +78,6 @@ class LightGBMTrees(Trees):
     def native(self) -> lgb.Booster:
         return self.export()
 
-    @cached_property
-    def _categories(self) -> list[dict[Any, int]]:
-        return [{c: code for code, c in enumerate(column)} for column in self.outline.categories]
-
     @classmethod
     def from_fitted(cls, fitted: Any) -> LightGBMTrees:
         booster = fitted.booster_ if isinstance(fitted, lgb.LGBMModel) else fitted
@@ -97,7 +91,7 @@ class LightGBMTrees(Trees):
         if isinstance(class_weight, dict) and labels is not None:
             objective = with_class_weights(objective, [class_weight.get(c, 1) for c in labels])
         trees.balanced_classes = class_weight == "balanced"
-        return trees.having(objective=objective, labels=labels)
+        return trees.having(objective=objective).with_labels(labels)
 
     @classmethod
     def from_bytes(cls, content: bytes, facts: Facts) -> LightGBMTrees:
@@ -117,10 +111,25 @@ class LightGBMTrees(Trees):
         }
         return held | {"text": self.text}
 
-    def __copy__(self) -> LightGBMTrees:
-        copied = object.__new__(LightGBMTrees)
-        vars(copied).update(vars(self))
-        return copied
+    def own_schema(self) -> Schema:
+        return schema_of(self.outline)
+
+    def with_schema(self, schema: Schema) -> LightGBMTrees:
+        changed = super().with_schema(schema)
+        if any(column.converted for column in schema.columns.values()):
+            return LightGBMTrees(
+                self.text.with_categories(stored_categories(schema)), changed.facts
+            )
+        return changed
+
+    def adapted_to(self, X: Any) -> LightGBMTrees:
+        schema, X = self.facts.schema, X.data if isinstance(X, lgb.Dataset) else X
+        if not schema.unplaced or X is None:
+            return self
+        return self.having(schema=schema.settled_by(schema.match(X)))
+
+    def native_input(self, X: Any) -> Any:
+        return native_input(self.facts.schema, X)
 
     def n_trees(self, rounds: int) -> int:
         return rounds * self.facts.outputs
@@ -165,7 +174,7 @@ class LightGBMTrees(Trees):
                     "build the Dataset with free_raw_data=False."
                 )
             carried, X = self.carried(X).offset, X.get_data() if X._handle else X.data
-        matrix = to_matrix(self.facts.columns.match(X), self._categories)
+        matrix = to_matrix(self.facts.schema, X)
         if offset is None and carried is None and not self.facts.needs_offset:
             return matrix, None
         return matrix, self.offset_for(matrix.shape[0], offset, carried)
@@ -195,7 +204,7 @@ class LightGBMTrees(Trees):
 
     @cached_property
     def _blocks(self) -> Blocks | None:
-        return Blocks.of(self.text, self.facts.columns.count)
+        return Blocks.of(self.text, self.facts.schema.count)
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
         matrix, offsets = self._convert(X, offset)

@@ -59,6 +59,10 @@ class ModelText:
         tail = re.sub(r"\[boosting: \w+\]", "[boosting: gbdt]", self.tail)
         return ModelText(self.head.replace("\naverage_output", ""), trees, tail)
 
+    def with_categories(self, categories: list[list[Any]]) -> ModelText:
+        before = self.tail.rpartition("\npandas_categorical:")[0]
+        return replace(self, tail=f"{before}\npandas_categorical:{json.dumps(categories)}\n")
+
     def with_trees(self, trees: tuple[str, ...]) -> ModelText:
         return replace(self, trees=trees)
 

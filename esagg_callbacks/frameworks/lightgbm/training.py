@@ -5,16 +5,36 @@ from __future__ import annotations
 import inspect
 import re
 import threading
+from functools import cache
 from typing import Any
 
 import lightgbm as lgb
+import numpy as np
 
-from ..training import MAX_ROUNDS, Job, Rows
+from ...trees.columns import Kind
+from ..training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
 
 _ROUND_ALIASES = re.compile(
     r"n_estimators|n(um)?_(iter(ations?)?|trees?|(boost_)?rounds?)|nrounds|max_iter"
 )
 _STOPPING_ALIASES = re.compile(r"early_stopping(_rounds?)?|n_iter_no_change")
+
+
+def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
+    """None: a column that it is told to take as categorical already holds codes."""
+    refuse_overrides(estimator, "lightgbm", PREDICTING)
+    return {}
+
+
+@cache
+def _encodes_eval_y() -> bool:
+    """LightGBM 4.7 encodes the labels in `eval_set`, but not those in `eval_y`."""
+    X, y = np.eye(2), np.array(["a", "b"])
+    try:
+        lgb.LGBMClassifier(n_estimators=1, n_jobs=1, verbose=-1).fit(X, y, eval_X=X, eval_y=y)
+    except ValueError:
+        return False
+    return True
 
 
 def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
@@ -32,12 +52,13 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     if not given.keys() & {"verbose", "verbosity"}:
         changes["verbose"] = -1
     estimator.set_params(n_jobs=job.threads, **changes)
-    valid: dict[str, Any] = {"eval_set": [(job.valid.X, job.valid.y)]}
+    valid: dict[str, Any] = {"eval_set": [(job.valid.X, job.labels_of(job.valid))]}
     if "eval_X" in inspect.signature(estimator.fit).parameters:  # which deprecates eval_set
-        valid = {"eval_X": job.valid.X, "eval_y": job.valid.y}
+        y = job.labels_of(job.valid) if job.classes and _encodes_eval_y() else job.valid.y
+        valid = {"eval_X": job.valid.X, "eval_y": y}
     estimator.fit(
         job.train.X,
-        job.train.y,
+        job.labels_of(job.train),
         sample_weight=job.train.weight,
         eval_sample_weight=None if job.valid.weight is None else [job.valid.weight],
         callbacks=[callback],

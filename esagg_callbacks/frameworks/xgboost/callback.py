@@ -25,7 +25,8 @@ from ..watcher import (
     script_metric,
 )
 from .document import dart_weights
-from .model import XGBoostTrees, dmatrix_contents, missing_of, uses_dropout
+from .features import missing_of, schema_of, with_categories_of
+from .model import XGBoostTrees, dmatrix_contents, uses_dropout
 from .objectives import (
     Config,
     config_of,
@@ -75,8 +76,11 @@ class XGBoostWatcher(Watcher):
         self._facts = {
             "objective": self.objective,
             "needs_offset": needs_offset,
-            "missing": missing_of(script.get("dtrain", valid)),
+            "missing": missing_of([script.get("dtrain", valid), valid]),
         }
+        fit = caller_locals("xgboost.sklearn", "fit")
+        frame = fit.get("X") if fit.get("train_dmatrix") is train else None
+        self._schema = with_categories_of(schema_of(booster), frame)
         censored = own.task == "survival"
         self._parts = [make_targets(*c[:3], censored=censored) for c in contents]
         self.targets = join_targets(self._parts)
@@ -142,8 +146,7 @@ class XGBoostWatcher(Watcher):
             stated = probe.maximize
         if stated is None:
             raise ValueError(
-                f"Is the custom metric {name!r} better high or low? "
-                "Pass maximize=True or False to the callback."
+                f"Is the custom metric {name!r} better high or low? Pass maximize=True or False."
             )
         return stated
 
@@ -182,7 +185,9 @@ class XGBoostWatcher(Watcher):
         return [FoldState(rounds, np.ones((rounds, 1)) if w is None else w) for w in weights]
 
     def trees(self) -> list[Trees]:
-        return [XGBoostTrees.from_fitted(bst).having(**self._facts) for bst, _ in self._folds]
+        return [
+            XGBoostTrees.from_fitted(b, self._schema).having(**self._facts) for b, _ in self._folds
+        ]
 
     def stop(self, progress: Progress) -> None:
         best = max(progress.best_round, 1)

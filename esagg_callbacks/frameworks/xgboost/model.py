@@ -12,12 +12,12 @@ import xgboost as xgb
 
 from ...core.checks import Array
 from ...core.metrics import Metric
-from ..tables import Columns, column_names, is_pandas, to_pandas
+from ...trees.schema import Schema
 from ..trees import Carried, Facts, Trees, require_equal
 from . import document
 from .boosters import load_booster
+from .features import finite, missing_of, native_input, schema_of
 from .objectives import (
-    VERSION,
     Config,
     applies_link,
     config_of,
@@ -41,11 +41,6 @@ def dmatrix_contents(data: xgb.DMatrix) -> Carried:
     return Carried(y, weight if weight.size else None, group, per_row(data.get_base_margin()))
 
 
-def missing_of(source: Any) -> float | None:
-    missing = getattr(source, "missing", None)
-    return None if missing is None or np.isnan(missing) else float(missing)
-
-
 def uses_dropout(config: Config) -> bool:
     dart = config["gradient_booster"].get("dart_train_param", {})
     dropping = float(dart.get("rate_drop", 0)) or int(dart.get("one_drop", 0))
@@ -67,18 +62,18 @@ class XGBoostTrees(Trees):
         self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
 
     @classmethod
-    def from_fitted(cls, fitted: Any) -> XGBoostTrees:
+    def from_fitted(cls, fitted: Any, schema: Schema | None = None) -> XGBoostTrees:
         booster = fitted.get_booster() if isinstance(fitted, xgb.XGBModel) else fitted
         if not isinstance(booster, xgb.Booster):
             raise TypeError(
                 f"Expected an XGBoost Booster or estimator, got {type(fitted).__name__}."
             )
-        config, names = config_of(booster), booster.feature_names
+        config = config_of(booster)
         facts = Facts(
             objective_of(config, custom=callable(getattr(fitted, "objective", None))),
             outputs_of(config),
-            Columns(booster.num_features(), None if names is None else tuple(names)),
-            missing=missing_of(fitted),
+            schema or schema_of(booster),
+            missing=missing_of([fitted]),
             monotone=_tree_settings(config)["tree_train_param"]["monotone_constraints"],
         )
         content = bytes(booster.save_raw("ubj"))
@@ -128,27 +123,15 @@ class XGBoostTrees(Trees):
         return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
 
     def adapted_to(self, X: Any) -> XGBoostTrees:
-        return self.having(missing=missing_of(X)) if isinstance(X, xgb.DMatrix) else self
+        if self.facts.missing is not None or not isinstance(X, xgb.DMatrix):
+            return self
+        return self.having(missing=missing_of([X]))
 
-    @cached_property
-    def _categorical(self) -> list[int]:
-        return [place for place, kind in enumerate(self.native.feature_types or []) if kind == "c"]
+    def own_schema(self) -> Schema:
+        return schema_of(self.native)
 
-    def _features(self, X: Any) -> Any:
-        X = self.facts.columns.match(X)
-        if column_names(X) is None:
-            return X.astype(np.float32) if X.dtype == object else X
-        if not is_pandas(X) and (VERSION < (3, 1) or self._categorical):
-            X = to_pandas(X)
-        if not is_pandas(X) or "O" not in (kinds := [dtype.kind for dtype in X.dtypes]):
-            return X
-        types = {
-            name: "category" if place in self._categorical else float
-            for place, name in enumerate(X.columns)
-            if kinds[place] == "O" and X.dtypes.iloc[place].name != "category"
-        }
-        # Only from 3.1 does XGBoost recode categories by their values; before, it refuses text.
-        return X.astype(types) if types and VERSION >= (3, 1) else X
+    def native_input(self, X: Any) -> Any:
+        return native_input(self.facts.schema, X, missing=self._missing)
 
     @property
     def _missing(self) -> float:
@@ -156,20 +139,19 @@ class XGBoostTrees(Trees):
 
     def prepare(self, X: Any, offset: Any) -> xgb.DMatrix:
         if not isinstance(X, xgb.DMatrix):
-            X = self._features(X)
+            X = finite(self.facts.schema.matrix(X), self._missing)
             return xgb.DMatrix(
                 X,
                 base_margin=self.offset_for(X.shape[0], offset),
                 missing=self._missing,
-                enable_categorical=True,
                 nthread=self.threads,
             )
-        columns = self.facts.columns
-        columns.check_count(X.num_col())
-        if columns.names and X.feature_names and tuple(X.feature_names) != columns.names:
+        schema, names = self.facts.schema, self.native.feature_names
+        schema.check_count(X.num_col())
+        if names and X.feature_names and X.feature_names != names:
             raise ValueError(
                 f"The DMatrix has the features {X.feature_names}, but the model expects "
-                f"{list(columns.names)}. Pass the frame itself to have them matched by name."
+                f"{names}. Pass the frame itself to have them matched by name."
             )
         carried = X.get_base_margin()
         carried = carried.reshape(X.num_row(), -1) if carried.size else None
@@ -193,7 +175,7 @@ class XGBoostTrees(Trees):
         if isinstance(X, xgb.DMatrix):
             data = self.prepare(X, offset)
             values = self.native.predict(data, output_margin=not linked, validate_features=False)
-        elif not (X := self._features(X)).shape[0]:
+        elif not (X := self.facts.schema.matrix(X)).shape[0]:
             values = np.empty(0, np.float32)
         else:
             values = self.native.inplace_predict(
@@ -224,7 +206,7 @@ class XGBoostTrees(Trees):
         """On the scale of the margins. An offset takes its place."""
         if self.facts.needs_offset:
             return np.zeros(self.facts.outputs)
-        row = np.full((1, self.facts.columns.count), np.nan)
+        row = np.full((1, self.facts.schema.count), np.nan)
         silent = self.fold(np.zeros(1)).native
         return np.ravel(silent.inplace_predict(row, predict_type="margin", validate_features=False))
 
@@ -255,7 +237,7 @@ class XGBoostTrees(Trees):
         }
         mean = margins.reshape(len(margins), -1).mean(axis=0)
         data = xgb.DMatrix(
-            self._features(X),
+            finite(self.facts.schema.matrix(X), self._missing),
             margins - mean,
             missing=self._missing,
             feature_types=self.native.feature_types,
@@ -264,5 +246,7 @@ class XGBoostTrees(Trees):
         fitted = document.read(xgb.train(params, data, rounds))
         document.shift(document.forest(fitted), mean - self._intercept())
         model = document.read(self.native)
+        if "cats" in document.forest(model):  # the student was given their codes
+            document.forest(fitted)["cats"] = document.forest(model)["cats"]
         model["learner"]["gradient_booster"] = fitted["learner"]["gradient_booster"]
         return self._from_document(model)

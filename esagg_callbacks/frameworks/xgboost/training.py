@@ -6,20 +6,31 @@ from typing import Any
 
 import xgboost as xgb
 
-from ..tables import is_pandas
-from ..training import MAX_ROUNDS, Job
+from ...trees.columns import Kind
+from ..training import MAX_ROUNDS, PREDICTING, Job, refuse_overrides
+
+
+def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
+    """None: a column that it is told to take as categorical already holds codes."""
+    refuse_overrides(estimator, "xgboost", PREDICTING)
+    return {}
 
 
 def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
-    """`estimator` is an unfitted wrapper, or a dict of parameters."""
+    """`estimator` is an unfitted wrapper, or a dict of parameters.
+
+    XGBoost takes only classes that are numbered from 0.
+    """
     if isinstance(estimator, dict):
         estimator = (xgb.XGBClassifier if job.classes else xgb.XGBRegressor)(**estimator)
     callback = job.make_callback()
+    rounds = job.rounds or estimator.n_estimators or MAX_ROUNDS
     estimator.set_params(
-        n_estimators=job.rounds or estimator.n_estimators or MAX_ROUNDS,
+        n_estimators=rounds,
         callbacks=[*(estimator.callbacks or []), callback],
-        early_stopping_rounds=None,
-        enable_categorical=estimator.enable_categorical or is_pandas(job.train.X),
+        # Out of reach, but still there to tell the direction of a metric function.
+        early_stopping_rounds=estimator.early_stopping_rounds and rounds + 1,
+        enable_categorical=estimator.enable_categorical or bool(job.schema.places("category")),
         random_state=job.seed if estimator.random_state is None else estimator.random_state,
         n_jobs=job.threads,
     )

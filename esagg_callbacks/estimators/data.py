@@ -1,0 +1,103 @@
+"""The rows that an estimator was given, split, and in the form that each member takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array, flat_column
+from ..core.targets import make_targets
+from ..frameworks import load_framework
+from ..frameworks.training import Rows
+from ..trees.schema import Schema
+from ..trees.tables import Table, is_pandas, is_sparse
+from . import splits
+from .copies import comparable, originals, row_hashes
+from .splits import Part
+
+
+def labelled_part(X: Table, y: Any, sample_weight: Any, labels: Array | None, start: int) -> Part:
+    count, y = X.shape[0], make_targets(y, classes=labels).y
+    if y.shape != (count,):
+        raise ValueError(f"X has {count} rows, but y has shape {y.shape}.")
+    weight = np.ones(count) if sample_weight is None else flat_column(sample_weight).astype(float)
+    if weight.shape != (count,):
+        raise ValueError(f"sample_weight has shape {weight.shape}, but there are {count} rows.")
+    if not np.isfinite(weight).all():
+        raise ValueError("sample_weight must be finite.")
+    if not (weight > 0).any():
+        raise ValueError("sample_weight is zero or negative for every row.")
+    return Part(start + np.arange(count), y if labels is None else y.astype(int), weight)
+
+
+@dataclass
+class Data:
+    """`tables` and `parts` are for `X` and, if it was given, `X_val`."""
+
+    tables: list[Table]
+    parts: list[Part]
+    schema: Schema  # by which rows are compared
+    classes: int
+    splits: list[tuple[Part, Part]] = field(init=False)  # (training, validation)
+    everything: Part = field(init=False)
+
+    def split(
+        self, y: Array, cv: Any, groups: Any, fraction: float, seed: int, preset: bool
+    ) -> None:
+        rows, *given = self.parts
+        matrices = [comparable(self.schema, table) for table in self.tables]
+        keys = list(map(row_hashes, matrices))
+        if given:
+            if np.array_equal(keys[0], keys[1]) and np.array_equal(rows.y, given[0].y):
+                raise ValueError("X_val holds the training rows. Pass other rows, or leave it out.")
+            found = [(rows, given[0])]
+        elif len(y) < 2:
+            raise ValueError(f"Validation needs at least 2 rows, got n_samples={len(y)}.")
+        elif groups is not None and len(groups) != len(y):
+            raise ValueError(f"groups has {len(groups)} entries, but X has {len(y)} rows.")
+        elif groups is None and (cv is None or isinstance(cv, Integral)):
+            folds = None if cv is None else int(cv)
+            units = originals(matrices[0], rows.y, self.schema.places("category"))
+            found = splits.at_random(rows, units, keys[0], self.classes, folds, fraction, seed)
+        else:
+            cv = splits.group_splitter(cv, fraction, seed)
+            found = splits.by_splitter(rows, self.tables[0].native, y, cv, groups)
+
+        def for_training(part: Part) -> Part:
+            part = splits.for_presets(part, np.concatenate(keys)) if preset else part
+            return splits.with_every_class(part, self.classes)
+
+        self.splits = [(for_training(train), valid) for train, valid in splits.usable(found)]
+        self.everything = for_training(rows.followed_by(given[0]) if given else rows)
+
+    def rows_for(
+        self, framework: str, schema: Schema, refit: bool
+    ) -> tuple[list[tuple[Rows, Rows]], Rows | None]:
+        """Each split, and all rows for a refit."""
+        convert = load_framework(framework).native_input
+        X = _stacked([convert(schema, table, training=True) for table in self.tables])
+
+        def rows(part: Part) -> Rows:
+            features = X.iloc[part.places] if is_pandas(X) else X[part.places]
+            return Rows(features, part.y, None if (part.weight == 1).all() else part.weight)
+
+        pairs = [(rows(train), rows(valid)) for train, valid in self.splits]
+        return pairs, rows(self.everything) if refit else None
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if is_pandas(parts[0]):
+        import pandas as pd
+
+        frames = [pd.DataFrame(part).set_axis(parts[0].columns, axis=1) for part in parts]
+        return pd.concat(frames, ignore_index=True)
+    if any(map(is_sparse, parts)):
+        from scipy import sparse
+
+        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
+    return np.vstack(parts)

@@ -1,0 +1,1 @@
+"""How a model reads features and labels, whatever its framework."""

@@ -1,0 +1,244 @@
+"""A model's columns and class labels: learned in training, and applied to all later rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array
+from .categories import Category
+from .columns import KINDS, NUMBER, Column, Kind, holds_words
+from .tables import Table, as_table, is_sparse
+
+
+@dataclass(frozen=True)
+class Schema:
+    count: int
+    names: tuple[str, ...] | None = None  # None if the model was trained without names
+    columns: Mapping[int, Column] = field(default_factory=dict)  # those that are not numbers
+    labels: Array | None = field(default=None, compare=False)  # None: classes are 0..C-1
+    # Categories that a model lists in order without saying whose they are. A frame that has as
+    # many categorical columns settles it; until then `columns` holds what could be inferred.
+    unplaced: tuple[tuple[Category, ...], ...] = ()
+
+    @classmethod
+    def learn(
+        cls, X: Any, declared: Mapping[int, Kind] | None = None, as_listed: bool = False
+    ) -> Schema:
+        """`declared` gives the kinds that the values alone do not tell."""
+        table, declared = as_table(X), declared or {}
+        schema = cls(table.shape[1], (table.names and tuple(map(str, table.names))) or None)
+        columns = {}
+        for place in sorted(declared) if table.is_numeric_array else range(schema.count):
+            with schema.reading(place):
+                columns[place] = Column.learn(table, place, declared.get(place), as_listed)
+        return replace(schema, columns={p: c for p, c in columns.items() if c != NUMBER})
+
+    def to_json(self) -> dict[str, Any]:
+        labels = None if self.labels is None else self.labels.tolist()
+        if not all(isinstance(label, str | int | float) for label in labels or []):
+            raise ValueError(
+                "Only class labels that are strings, numbers or booleans can be saved."
+            )
+        columns = [{"place": place} | asdict(column) for place, column in self.columns.items()]
+        parts = {"count": self.count, "names": self.names, "columns": columns}
+        return parts | {"labels": labels, "unplaced": self.unplaced}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Schema:
+        columns = {}
+        for entry in map(dict, saved["columns"]):
+            place, categories = entry.pop("place"), entry.pop("categories")
+            if entry["kind"] not in KINDS or not 0 <= place < saved["count"]:
+                raise ValueError(f"it is damaged: column {place} is of the kind {entry['kind']!r}")
+            columns[place] = Column(
+                categories=None if categories is None else tuple(categories), **entry
+            )
+        names, labels = saved["names"], saved["labels"]
+        unplaced = tuple(map(tuple, saved["unplaced"]))
+        labels = None if labels is None else np.array(labels)
+        return cls(saved["count"], names and tuple(names), columns, labels, unplaced)
+
+    def places(self, kind: Kind) -> list[int]:
+        return sorted(place for place, column in self.columns.items() if column.kind == kind)
+
+    @contextmanager
+    def reading(self, place: int) -> Iterator[None]:
+        """Name the column in an error about its values."""
+        name = repr(self.names[place]) if self.names else place
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"The column {name} cannot be read: {error}.") from error
+        except TypeError as error:
+            raise TypeError(
+                f"The column {name} cannot be read: each argument must be a string, a date or a "
+                f"number ({error})."
+            ) from error
+
+    def check_count(self, count: int) -> None:
+        if count != self.count:
+            raise ValueError(f"X has {count} features, but the model expects {self.count}.")
+
+    def match(self, X: Any) -> Table:
+        """`X` with the model's columns in the model's order: a frame by name, else by position."""
+        table = as_table(X)
+        if table.names is not None and self.names is not None and table.names != self._name_list:
+            table = self._by_name(table, table.names, self.names)
+        if len(table.shape) != 2:
+            raise ValueError(
+                f"X must have shape (rows, {self.count}), got {table.shape}. "
+                "For one row, pass [row] or reshape(1, -1)."
+            )
+        self.check_count(table.shape[1])
+        return table
+
+    @cached_property
+    def _name_list(self) -> list[str]:
+        return list(self.names or ())
+
+    def _by_name(self, table: Table, given: list[Any], names: Sequence[str]) -> Table:
+        if "" not in names:  # CatBoost calls a column without a name by its number
+            given = [place if name == "" else name for place, name in enumerate(given)]
+        options = []
+        for spell in _SPELLINGS:
+            found, wanted = list(map(spell, given)), list(map(spell, names))
+            if found == wanted:
+                return table
+            places = {name: place for place, name in enumerate(found)}
+            missing = [n for n, key in zip(names, wanted, strict=True) if key not in places]
+            options.append(missing)
+            if missing:
+                continue
+            if len(places) < len(found) and (twice := [n for n in wanted if found.count(n) > 1]):
+                raise ValueError(f"X has more than one column named {twice}.")
+            return table.select([places[name] for name in wanted])
+        missing = min(options, key=len)
+        if missing == list(map(str, range(self.count))):
+            return table  # numbers are what some frameworks make up for unnamed features
+        raise ValueError(f"X lacks the columns {missing}, which the model was trained on.")
+
+    def settled_by(self, table: Table) -> Schema:
+        """With the `unplaced` categories in their columns, if the types in `table` tell which."""
+        if not self.unplaced or table.is_numeric_array:
+            return self
+        places = [place for place in range(self.count) if table.is_categorical(place)]
+        if len(places) != len(self.unplaced) and len(self.columns) < len(self.unplaced):
+            worded = (place for place in range(self.count) if holds_words(table, place))
+            places = sorted({*places, *self.columns, *worded})
+        if len(places) != len(self.unplaced):
+            return self
+        if places == self.places("category"):
+            return replace(self, unplaced=())
+        columns = (Column("category", categories) for categories in self.unplaced)
+        return replace(self, columns=dict(zip(places, columns, strict=True)), unplaced=())
+
+    def read(self, X: Any) -> tuple[Schema, Table]:
+        """The matched rows, and the schema by which their columns are to be read."""
+        table = self.match(X)
+        if table.is_numeric_array and self._takes_codes:
+            return self, table if self.unplaced else self._decoded(table)
+        schema = self.settled_by(table)
+        if len(schema.columns) < len(schema.unplaced):
+            known = [column.categories for column in schema.columns.values()]
+            lost = [list(each[:3]) for each in schema.unplaced if each not in known]
+            raise ValueError(
+                f"The model does not record which of its columns had the categories {lost}. Pass "
+                f"a pandas frame in which those {len(schema.unplaced)} columns are categorical "
+                "that were so in training."
+            )
+        return schema, table
+
+    @cached_property
+    def _takes_codes(self) -> bool:
+        """An array of numbers cannot hold words, so it must hold the categories' codes."""
+        listed = [c for c in self.columns.values() if c.complete and c.categories]
+        unknown = len(self.columns) < len(self.unplaced)
+        return unknown or any(column.codebook.holds_words for column in listed)
+
+    def _decoded(self, table: Table) -> Table:
+        cells = (table.native.toarray() if is_sparse(table.native) else table.native).astype(object)
+        for place, column in self.columns.items():
+            if column.categories:
+                by_code = dict(enumerate(column.categories))
+                cells[:, place] = [by_code.get(code) for code in cells[:, place]]
+        return Table(cells)
+
+    def matrix(self, X: Any) -> Any:
+        """The rows as an array or a sparse matrix of numbers, with categories as their codes."""
+        table = self.match(X)
+        if table.is_numeric_array and (not self.columns or self._takes_codes):
+            return table.native
+        schema, table = self.read(table)
+        if not schema.columns and (numeric := table.numeric_matrix()) is not None:
+            return numeric
+        matrix = np.empty(table.shape, order="F")
+        for place in range(self.count):
+            with schema.reading(place):
+                matrix[:, place] = schema.columns.get(place, NUMBER).numbers(table, place)
+        return matrix
+
+    def frame(
+        self, X: Any, names: Sequence[str], convert: Callable[[Column, Table, int], Any]
+    ) -> Any:
+        """The rows as a framework trains on them. `convert` gives its form of a non-numeric column.
+
+        What it could take as it is stays as it is: a numeric array, or a pandas column's type.
+        """
+        schema, table = self.read(X)
+        if not schema.columns and schema.names is None:
+            return schema.matrix(table)
+        import pandas as pd
+
+        if is_sparse(table.native):
+            table = Table(table.native.toarray())
+        columns = []
+        for place in range(self.count):
+            column = schema.columns.get(place, NUMBER)
+            with schema.reading(place):
+                if column.kind in ("category", "text", "embedding"):
+                    columns.append(convert(column, table, place))
+                elif column is NUMBER and table.values(place).dtype.kind in "biuf":
+                    columns.append(table.values(place))
+                else:
+                    columns.append(column.numbers(table, place))
+        return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(list(names), axis=1)
+
+    def accepted_names(self, refused: str, unnamed: str) -> list[str]:
+        """The names, with `_` for what matches `refused`. `unnamed` formats a column's number."""
+        if self.names is None:
+            return [unnamed.format(place) for place in range(self.count)]
+        accepted: dict[str, None] = {}
+        for name in self.names:
+            name = re.sub(refused, "_", name)
+            while name in accepted:
+                name += "_"
+            accepted[name] = None
+        return list(accepted)
+
+
+def as_categorical(column: Column, table: Table, place: int, categories: Sequence[Any]) -> Any:
+    """A pandas column in which `categories` stand for those of `column`."""
+    import pandas as pd
+
+    codes = np.nan_to_num(column.numbers(table, place), nan=-1).astype(int)
+    return pd.Categorical.from_codes(codes, categories, column.ordered)
+
+
+def _joined(name: Any) -> str:
+    """As XGBoost spells the levels of a MultiIndex."""
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
+def _without_punctuation(name: Any) -> str:
+    """LightGBM writes `_` for a space, and the estimators for whatever a framework refuses."""
+    return re.sub(r'[\s,:"<\[\]{}]|^$', "_", str(name))
+
+
+_SPELLINGS: tuple[Callable[[Any], str], ...] = (str, _joined, _without_punctuation)
