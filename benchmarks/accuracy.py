@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from protocol import (
+    MAX_ROUNDS,
+    PATIENCE,
+    TASKS,
     Rows,
     Split,
     argument_parser,
@@ -23,7 +26,8 @@ from protocol import (
 from sklearn.metrics import roc_auc_score
 from training import (
     FRAMEWORKS,
-    early_stopping,
+    early_stopped,
+    native_predictions,
     pool,
     train_catboost,
     train_lightgbm,
@@ -34,6 +38,11 @@ import esagg_callbacks as esagg
 
 RATE = 0.1
 BASELINES = {"early stopping": RATE, "half the learning rate": RATE / 2}
+AUC = {
+    "lightgbm": {"metric": "auc"},
+    "xgboost": {"eval_metric": "auc"},
+    "catboost": {"eval_metric": "AUC"},
+}
 RUNS = (*BASELINES, "callback", "online")
 
 
@@ -42,25 +51,18 @@ def measure(split: Split, predictions: np.ndarray, kept: int) -> dict[str, Any]:
     return {"loss": split.test_loss(predictions), "auc": auc, "kept": int(kept)}
 
 
-def run_callback(framework: str, split: Split, seed: int, online: bool) -> dict[str, Any]:
-    started = time.process_time()
-    X_test, fitted, options = split.test.X, [], {}
+def run_callback(
+    framework: str, split: Split, seed: int, params: dict[str, Any], online: bool
+) -> dict[str, Any]:
+    started, X_test = time.process_time(), split.test.X
     if framework == "lightgbm":
-        callback = esagg.LightGBMCallback(online=online)
-        train_lightgbm(split, seed, {"learning_rate": RATE}, callback)
+        train_lightgbm(split, seed, params, callback := esagg.LightGBMCallback(online=online))
     elif framework == "xgboost":
-        callback = esagg.XGBoostCallback(online=online)
-        train_xgboost(split, seed, RATE, callback)
+        train_xgboost(split, seed, params, callback := esagg.XGBoostCallback(online=online))
     else:
         callback, X_test = esagg.CatBoostCallback(pool(split.valid)), pool(split.test)
-        fitted = [train_catboost(split, seed, RATE, use_best_model=False, callbacks=[callback])]
-    try:
-        models = {"online" if online else "default": callback.aggregate(*fitted)}
-    except ValueError as error:
-        if "X_valid=" not in str(error):
-            raise
-        options = {"X_valid": split.valid.X}  # LightGBM's probabilities saturated
-        models = {"online" if online else "default": callback.aggregate(*fitted, **options)}
+        train_catboost(split, seed, params, use_best_model=False, callbacks=[callback])
+    models = {"online" if online else "default": callback.aggregate()}
     seconds = time.process_time() - started
     if not online:
         others = {name: name for name in ("best", "stack", "greedy", "softmax", "rank", "ema")}
@@ -72,18 +74,23 @@ def run_callback(framework: str, split: Split, seed: int, online: bool) -> dict[
         for name, model in models.items()
     }
     trained = int(next(iter(models.values())).rounds.max())
-    return {"methods": methods, "trained": trained, "seconds": seconds, "asked": bool(options)}
+    return {"methods": methods, "trained": trained, "seconds": seconds}
 
 
 def run_job(
-    data: Path, framework: str, name: str, seed: int, valid_rows: int | None, run: str
+    data: Path, framework: str, name: str, seed: int, valid_rows: int | None, auc: bool, run: str
 ) -> dict[str, Any]:
     split = load_split(data, name, seed)
     split.valid = Rows(split.valid.X.iloc[:valid_rows], split.valid.y[:valid_rows])
+    params = {"learning_rate": BASELINES.get(run, RATE)} | (AUC[framework] if auc else {})
     if run not in BASELINES:
-        return run_callback(framework, split, seed, online=run == "online")
+        return run_callback(framework, split, seed, params, online=run == "online")
     started = time.process_time()
-    predictions, best, trained = early_stopping(framework, split, seed, BASELINES[run])
+    model, best = early_stopped(framework, split, seed, params)
+    predictions, trained = (
+        native_predictions(framework, model, split),
+        min(best + PATIENCE, MAX_ROUNDS),
+    )
     seconds = time.process_time() - started
     return {
         "methods": {run: measure(split, predictions, best)},
@@ -114,9 +121,6 @@ def print_framework(framework: str, methods: dict[str, pd.DataFrame]) -> None:
             "AUC change": f"{(ours['auc'] - baseline['auc']).astype(float).mean():+.4f}",
         }
     print_table(framework, rows)
-    if "default" in methods:
-        asked = methods["default"]["asked"]
-        print(f"\naggregate() asked for X_valid= in {asked.sum()} of {len(asked)} runs.")
 
 
 def draw(ratios: pd.DataFrame, path: Path) -> None:
@@ -140,13 +144,21 @@ def main() -> None:
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=FRAMEWORKS)
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     parser.add_argument("--valid-rows", type=int, help="keep only this many validation rows")
+    parser.add_argument("--auc", action="store_true", help="stop on AUC, on the binary sets")
     parser.add_argument("--figure", type=Path, help="draw the result per set into this file")
     args = parser.parse_args()
     jobs = [
-        {"framework": f, "name": n, "seed": s, "valid_rows": args.valid_rows, "run": run}
+        {
+            "framework": f,
+            "name": n,
+            "seed": s,
+            "valid_rows": args.valid_rows,
+            "auc": args.auc,
+            "run": run,
+        }
         for f in args.frameworks
         for s in args.seeds
-        for n in set_names(args)
+        for n in set_names(args, ("binary",) if args.auc else TASKS)
         for run in args.runs
         if (f, run) != ("catboost", "online")
     ]

@@ -80,9 +80,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def set_names(args: argparse.Namespace) -> list[str]:
+def set_names(args: argparse.Namespace, tasks: Iterable[str] = TASKS) -> list[str]:
     index = pd.read_csv(args.data / "index.csv")
-    return args.sets or sorted(index.loc[index["task"].isin(TASKS), "name"])
+    return args.sets or sorted(index.loc[index["task"].isin(tasks), "name"])
 
 
 def run_missing(

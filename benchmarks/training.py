@@ -1,4 +1,4 @@
-"""One training run on each framework, with its own early stopping or with our callback."""
+"""One training run on each framework, as a user would write it."""
 
 from __future__ import annotations
 
@@ -30,17 +30,18 @@ def dmatrix(rows: Rows) -> xgb.DMatrix:
     return xgb.DMatrix(rows.X, rows.y, enable_categorical=True, nthread=1)
 
 
-def train_xgboost(split: Split, seed: int, rate: float, callback: Any) -> xgb.Booster:
-    params = {
+def xgboost_params(split: Split, seed: int) -> dict[str, Any]:
+    return {
         "regression": {"objective": "reg:squarederror"},
         "binary": {"objective": "binary:logistic"},
         "multiclass": {"objective": "multi:softprob", "num_class": split.n_classes},
-    }[split.task] | {"eta": rate, "nthread": 1, "seed": seed}
-    evals = [(dmatrix(split.valid), "valid")]
-    train = dmatrix(split.train)
-    return xgb.train(
-        params, train, MAX_ROUNDS, evals=evals, verbose_eval=False, callbacks=[callback]
-    )
+    }[split.task] | {"nthread": 1, "seed": seed}
+
+
+def train_xgboost(split: Split, seed: int, params: dict[str, Any], callback: Any) -> xgb.Booster:
+    options = {"evals": [(dmatrix(split.valid), "valid")], "verbose_eval": False}
+    params = xgboost_params(split, seed) | params
+    return xgb.train(params, dmatrix(split.train), MAX_ROUNDS, callbacks=[callback], **options)
 
 
 def pool(rows: Rows) -> catboost.Pool:
@@ -50,36 +51,37 @@ def pool(rows: Rows) -> catboost.Pool:
     return catboost.Pool(X, rows.y, cat_features=names, thread_count=1)
 
 
-def train_catboost(split: Split, seed: int, rate: float, **fit_options: Any) -> catboost.CatBoost:
+def catboost_model(split: Split, seed: int, params: dict[str, Any]) -> catboost.CatBoost:
     kind = catboost.CatBoostRegressor if split.task == "regression" else catboost.CatBoostClassifier
-    model = kind(
-        iterations=MAX_ROUNDS,
-        learning_rate=rate,
-        thread_count=1,
-        random_seed=seed,
-        allow_writing_files=False,
-        verbose=False,
-    )
-    return model.fit(pool(split.train), eval_set=pool(split.valid), **fit_options)
+    quiet = {"thread_count": 1, "allow_writing_files": False, "verbose": False}
+    return kind(**{"iterations": MAX_ROUNDS, "random_seed": seed} | quiet | params)
 
 
-def early_stopping(
-    framework: str, split: Split, seed: int, rate: float
-) -> tuple[np.ndarray, int, int]:
-    """Test predictions at the best round, that round, and the rounds trained."""
+def train_catboost(split: Split, seed: int, params: dict[str, Any], **fit: Any) -> Any:
+    model = catboost_model(split, seed, params)
+    return model.fit(pool(split.train), eval_set=pool(split.valid), **fit)
+
+
+def early_stopped(
+    framework: str, split: Split, seed: int, params: dict[str, Any]
+) -> tuple[Any, int]:
+    """The model that the framework's own early stopping gives, and its best round."""
     if framework == "lightgbm":
-        stopper = lgb.early_stopping(PATIENCE, verbose=False)
-        booster = train_lightgbm(split, seed, {"learning_rate": rate}, stopper)
-        best, predictions = booster.best_iteration, booster.predict(split.test.X, num_threads=1)
-    elif framework == "xgboost":
-        booster = train_xgboost(split, seed, rate, xgb.callback.EarlyStopping(rounds=PATIENCE))
-        best = booster.best_iteration + 1
-        predictions = booster.predict(dmatrix(split.test), iteration_range=(0, best))
-    else:
-        model = train_catboost(split, seed, rate, early_stopping_rounds=PATIENCE)
-        best = model.tree_count_
-        predict = model.predict if split.task == "regression" else model.predict_proba
-        predictions = predict(pool(split.test), thread_count=1)
-        if split.task == "binary":
-            predictions = predictions[:, 1]
-    return predictions, best, min(best + PATIENCE, MAX_ROUNDS)
+        booster = train_lightgbm(split, seed, params, lgb.early_stopping(PATIENCE, verbose=False))
+        return booster, booster.best_iteration
+    if framework == "xgboost":
+        stopper = xgb.callback.EarlyStopping(rounds=PATIENCE, save_best=True)
+        booster = train_xgboost(split, seed, params, stopper)
+        return booster, booster.best_iteration + 1
+    model = train_catboost(split, seed, params, early_stopping_rounds=PATIENCE)
+    return model, model.tree_count_
+
+
+def native_predictions(framework: str, model: Any, split: Split) -> np.ndarray:
+    if framework == "lightgbm":
+        return model.predict(split.test.X, num_threads=1)
+    if framework == "xgboost":
+        return model.predict(dmatrix(split.test))
+    predict = model.predict if split.task == "regression" else model.predict_proba
+    predictions = predict(pool(split.test), thread_count=1)
+    return predictions[:, 1] if split.task == "binary" else predictions

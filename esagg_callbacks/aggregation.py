@@ -180,8 +180,5 @@ def join_runs(runs: Sequence[Run], loss: Any = None, metric: Metric | None = Non
         metric = metrics[0]
     parts = first.scoring.loss if loss is None else parse_loss(loss), first.scoring.link, metric
     scoring = Scoring.checked(*parts, first.margins[0], first.targets)
-    further_out = None
-    if any(run.further_out for run in runs):
-        further_out = Recording.joined([run.further_out or run.recording for run in runs], scoring)  # type: ignore[misc]
     paths = [folds for run in runs for folds in run.paths]
-    return Run(Recording.joined(recordings, scoring), paths, further_out)
+    return Run(Recording.joined(recordings, scoring), paths)

@@ -10,6 +10,7 @@ import numpy as np
 from .booster import AggregatedBooster
 from .core.candidates import Candidates
 from .core.checks import Array, import_extra
+from .core.parity import following
 from .core.recorder import MEMORY_LIMIT
 from .core.schedules import ScheduleLike
 from .core.scoring import Objective, Scoring, warn_about_one_class
@@ -17,8 +18,17 @@ from .core.sums import Block
 from .core.targets import Targets
 from .core.weighting import Recipe, Weighting
 from .frameworks import trees_of
-from .frameworks.trees import Prefix, Trees
-from .replay import Settings, first_margins, plan, prepare_test, round_margins, with_scoring
+from .frameworks.trees import Facts, Prefix, Trees
+from .replay import (
+    Settings,
+    as_trained,
+    first_margins,
+    plan,
+    prepare_test,
+    reference_for,
+    round_margins,
+    with_scoring,
+)
 from .runs import Fold, Run
 
 dask = import_extra("dask", "dask")
@@ -42,14 +52,19 @@ def _class_counts(part: _Part, classes: int) -> Array:
     return np.bincount(part.targets.y.round().astype(int).ravel(), minlength=classes)
 
 
+def _as_trained(part: _Part, trees: Trees, loss: Any) -> Facts:
+    trees = trees.adapted_to(part.X)
+    return as_trained(trees, loss, trees.prepare(*part[:2]), part.targets).facts
+
+
 def _try_scoring(
-    part: _Part, trees: Trees, objective: Objective, metric: Any
+    part: _Part, trees: Trees, objective: Objective, metric: Any, reference: Any
 ) -> tuple[Scoring, int]:
     """The scoring, and the bytes that one row of a checkpoint takes."""
     margins = first_margins(trees, trees.prepare(*part[:2]))
     assert objective.loss is not None
     scoring = Scoring.tried(objective.loss, objective.link, metric, margins, part.targets)
-    return scoring, margins[0].nbytes
+    return following(reference, scoring, margins, part.targets), margins[0].nbytes
 
 
 def _round_sums(part: _Part, trees: Trees, scoring: Scoring) -> Array:
@@ -108,8 +123,10 @@ def _row_partitions(X: Any) -> list[Any]:
             "esagg_callbacks.aggregate or the model's own predict."
         )
     if isinstance(X, da.Array):
-        return list((X.rechunk({1: -1}) if X.ndim == 2 else X).to_delayed().ravel())
-    return list(X.to_delayed())
+        X = X.rechunk({1: -1}) if X.ndim == 2 else X
+    # Optimised apart, features and labels would each repeat a shuffle, in an order of their own.
+    parts = X.to_delayed(optimize_graph=False)
+    return list(parts.ravel() if isinstance(X, da.Array) else parts)
 
 
 def _lengths(X: Any, compute: Callable[..., Any]) -> list[int]:
@@ -204,6 +221,8 @@ def aggregate(
     rows = [row for length, *row in zip(lengths, features, *columns, strict=True) if length]
     parts = _Cluster(client, client.compute([dask.delayed(_make_part)(sent, *row) for row in rows]))
 
+    facts = client.submit(_as_trained, parts.futures[0], sent, settings.loss, pure=False).result()
+    trees = trees.having(objective=facts.objective, schema=facts.schema)
     classes = max(trees.facts.outputs, 2)
     trees, followed = with_scoring(trees, settings, lambda: parts.total(_class_counts, classes))
     own_loss = trees.facts.objective.loss
@@ -213,10 +232,11 @@ def aggregate(
     _require_summable("loss", own_loss.name, not own_loss.couples_rows)
     if own_loss.on_classes and np.count_nonzero(parts.total(_class_counts, classes)) < 2:
         warn_about_one_class()
-    tried = parts.map(_try_scoring, sent, trees.facts.objective, followed)
+    reference = reference_for(trees, settings, followed, None)
+    tried = parts.map(_try_scoring, sent, trees.facts.objective, followed, reference)
     scoring, row_bytes = client.gather(tried.futures)[0]
     _require_summable("loss", own_loss.name, scoring.rowwise)
-    test_data = prepare_test(trees, X_test, test_offset)[0]
+    test_data = prepare_test(trees, X_test, test_offset)
 
     def scores(scoring: Scoring) -> Array:
         _require_summable(
@@ -226,7 +246,7 @@ def aggregate(
         return scoring.sign * scoring.finish_metric(means)
 
     rounds, scoring = plan(trees, settings, row_bytes * max(lengths), scoring, scores, None)
-    fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
+    fold = Fold(trees, [trees.prefix(round) for round in rounds], test_data)
     recording = _ClusterRecording(
         parts.map(_record, sent, fold.prefixes), rounds, scoring, sum(lengths)
     )

@@ -42,6 +42,17 @@ def upgrade_trees(trees: Any) -> None:
         trees.facts = type(trees.facts)(schema=schema, **old)
 
 
+def upgrade_run(state: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 the folds of a path had equal shares."""
+
+    def shared(folds: list[Any]) -> list[Any]:
+        return [f if "share" in vars(f) else replace(f, share=1 / len(folds)) for f in folds]
+
+    if "folds" in state:
+        return state | {"folds": shared(state["folds"])}
+    return state | {"paths": list(map(shared, state["paths"]))}
+
+
 def upgrade_estimator(state: dict[str, Any]) -> dict[str, Any]:
     """In format 1 the estimator, and not its model, knew the columns' names and categories."""
     from .trees.columns import Column

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from .core.checks import Array, positive_int
+from .core.links import Link
 from .core.losses import parse_loss
 from .core.metrics import Metric, parse_metric
+from .core.parity import scoring_like
 from .core.recorder import MEMORY_LIMIT, Shelf, plan_rounds
 from .core.recording import Recording
 from .core.schedules import Schedule, ScheduleLike, parse_schedule
-from .core.scoring import Scoring
+from .core.scoring import Objective, Scoring
 from .core.targets import Targets
 from .frameworks.trees import Trees
-from .runs import Fold, Run
+from .runs import Fold, Run, lazy_test_margins
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,37 @@ def first_margins(trees: Trees, data: Any) -> Array:
     return next(trees.cumulative(data, [1]))
 
 
-def prepare_test(trees: Trees, X_test: Any, offset: Any) -> tuple[Any, int]:
-    """The test rows, converted and tried once, and the bytes of one checkpoint of them."""
+def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
+    """The test rows, converted and tried once."""
     if X_test is None:
         if offset is not None:
             raise ValueError("test_offset= was given without X_test=.")
-        return None, 0
+        return None
     with about_test_rows():
         data = trees.prepare(X_test, offset)
-        margins = first_margins(trees, data)
-        if not len(margins):
+        if not len(first_margins(trees, data)):
             raise ValueError("it has no rows.")
-    return data, margins.nbytes
+    return data
+
+
+def as_trained(trees: Trees, loss: Any, data: Any, targets: Targets) -> Trees:
+    """The model with the link that the framework applies, or else that its objective implies."""
+    trees = trees.with_checked_link(data)
+    objective = trees.facts.objective
+    if loss is None or loss.link in (None, "identity") or not trees.could_be_custom():
+        return trees
+    # Margins that were trained through the loss's link fit the labels only by way of it.
+    margins = next(trees.cumulative(data, [trees.n_rounds])).astype(float)
+    if margins.shape == targets.y.shape:
+        with np.errstate(over="ignore"):
+            plain, linked = (
+                np.mean((p - targets.y) ** 2) for p in (margins, Link(loss.link)(margins))
+            )
+        if plain <= linked:
+            return trees
+    task = "multilabel" if targets.y.ndim > 1 and loss.on_classes else objective.task
+    link = Link(loss.link) if task == "multilabel" else objective.link
+    return trees.having(objective=Objective("custom", task, link))
 
 
 def with_scoring(
@@ -82,6 +103,17 @@ def with_scoring(
     objective = trees.trained_objective(class_counts).with_loss(settings.loss, trees.facts.outputs)
     trees.prefix(1)  # refuses a model that has no earlier states
     return trees.having(objective=objective), settings.metric or trees.trained_metric()
+
+
+def reference_for(trees: Trees, settings: Settings, metric: Metric | None, X: Any) -> Metric | None:
+    """The framework's own evaluation of `metric`, where ours is meant to be the same."""
+    objective = trees.facts.objective
+    assert objective.loss is not None
+    own_loss = settings.loss is None and objective.loss.name != "one_vs_all"
+    own_loss &= not objective.loss.is_weighted or trees.weighs_validation
+    if settings.metric is not None or objective.name == "custom" or not (metric or own_loss):
+        return None
+    return trees.reference_metric(X)
 
 
 def round_margins(trees: Trees, data: Any) -> Iterator[Array]:
@@ -116,29 +148,39 @@ def replay(
     settings: Settings,
     test: tuple[Any, Any] = (None, None),
     logged_scores: Iterable[float] | None = None,
+    scored_as: Any = None,
 ) -> Run:
-    """`test` is X_test and its offset. `logged_scores` saves a search for the best round."""
-    trees, metric = with_scoring(
-        trees.adapted_to(X), settings, lambda: targets.class_counts(max(trees.facts.outputs, 2))
-    )
-    if offset is not None or trees.carried(X).offset is not None:
+    """`test` is X_test and its offset. `logged_scores` saves a search for the best round.
+
+    `scored_as` holds the rows of `X` in the framework's own container.
+    """
+    trees = trees.adapted_to(X)
+    if offset is not None or np.any(trees.carried(X).offset):
         trees = trees.having(needs_offset=True)
-    objective, data = trees.facts.objective, trees.prepare(X, offset)
-    assert objective.loss is not None
+    data = trees.prepare(X, offset)
     first = first_margins(trees, data)
-    first_scoring = Scoring.checked(objective.loss, objective.link, metric, first, targets)
-    test_data, test_bytes = prepare_test(trees, *test)
+    if len(first) != len(targets):
+        raise ValueError(f"There are {len(first)} rows of predictions but {len(targets)} labels.")
+    trees, metric = with_scoring(
+        as_trained(trees, settings.loss, data, targets),
+        settings,
+        lambda: targets.class_counts(max(trees.facts.outputs, 2)),
+    )
+    reference = reference_for(trees, settings, metric, X if scored_as is None else scored_as)
+    first_scoring = scoring_like(reference, trees.facts.objective, metric, first, targets)
+    test_data = prepare_test(trees, *test)
 
     def scores(scoring: Scoring) -> Iterable[float]:
         if logged_scores is not None and scoring is first_scoring and not scoring.replaced(metric):
             return logged_scores
         return (scoring.sign * scoring.metric_value(m, targets) for m in round_margins(trees, data))
 
-    rounds, scoring = plan(
-        trees, settings, first.nbytes + test_bytes, first_scoring, scores, targets
-    )
-    fold = Fold.tested_on(test_data, trees, [trees.prefix(round) for round in rounds])
+    rounds, scoring = plan(trees, settings, first.nbytes, first_scoring, scores, targets)
+    fold = Fold(trees, [trees.prefix(round) for round in rounds], test_data)
     margins = list(trees.staged(data, fold.prefixes))
     labels = trees.facts.labels
-    recording = Recording.of(margins, np.array(rounds), targets, scoring, fold.test_margins, labels)
+    recording = Recording.of(
+        margins, np.array(rounds), targets, scoring, lazy_test_margins([fold]), labels
+    )
+    recording.cut_short = trees.cut_short and rounds[-1] == trees.n_rounds
     return Run(recording, [[fold]])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .booster import AggregatedBooster
+from .core import sums
 from .core.candidates import Candidates
 from .core.checks import Array
 from .core.losses import parse_loss
@@ -21,25 +22,26 @@ from .core.scoring import Scoring
 from .core.weighting import Recipe
 from .frameworks.trees import Prefix, Trees
 from .member import Member
-
-SATURATED = (
-    "Some of the probabilities that LightGBM gave the callback had saturated at 0 or 1, and the "
-    "weights depend on the margins behind them. Call aggregate(X_valid=...) with the validation "
-    "features to have those replayed exactly. No training is lost."
-)
+from .migrations import upgrade_run
 
 
 @dataclass(frozen=True)
 class Fold:
-    """One trained model. `prefixes` and `test_margins` have an entry for each checkpoint."""
+    """One trained model. `prefixes` has an entry for each checkpoint."""
 
     trees: Trees
     prefixes: list[Prefix]
-    test_margins: list[Array] | None = None
+    test_data: Any = None  # prepared by `trees`
+    share: float = 1.0  # of its path
+    test_margins: list[Array] | None = None  # in place of `test_data`, in an old pickle
 
-    @classmethod
-    def tested_on(cls, data: Any, trees: Trees, prefixes: list[Prefix]) -> Fold:
-        return cls(trees, prefixes, None if data is None else list(trees.staged(data, prefixes)))
+    def tested(self, places: Iterable[int]) -> Iterator[Array] | None:
+        """The test rows' margins at these checkpoints."""
+        if self.test_margins is not None:
+            return (self.test_margins[k] for k in places)
+        if self.test_data is None:
+            return None
+        return self.trees.staged(self.test_data, [self.prefixes[k] for k in places])
 
     def labelled(self, labels: Array) -> Fold:
         facts = self.trees.facts
@@ -50,11 +52,15 @@ class Fold:
         return replace(self, trees=self.trees.with_labels(labels))
 
 
-def mean_test_margins(folds: Sequence[Fold]) -> list[Array] | None:
-    each = [fold.test_margins for fold in folds if fold.test_margins is not None]
-    if len(each) < 2:
-        return each[0] if each else None
-    return [np.mean(margins, axis=0, dtype=float) for margins in zip(*each, strict=True)]
+def lazy_test_margins(folds: Sequence[Fold]) -> Callable[[], list[Array]] | None:
+    folds = [fold for fold in folds if fold.share]
+
+    def margins() -> list[Array]:
+        each: list[Any] = [fold.tested(range(len(fold.prefixes))) for fold in folds]
+        shares = np.array([fold.share for fold in folds])
+        return [sums.blend(parts, shares) for parts in zip(*each, strict=True)]
+
+    return None if folds[0].test_data is None else margins
 
 
 class Fitted(NamedTuple):
@@ -70,14 +76,15 @@ class Run:
 
     recording: Candidates
     paths: list[list[Fold]]
-    # Where recorded margins are only bounds: the recording, had they been further out.
-    further_out: Recording | None = None
 
     def labelled(self, labels: Array) -> Run:
         recording = copy.copy(self.recording)
         recording.classes = labels  # type: ignore[attr-defined]
         paths = [[fold.labelled(labels) for fold in folds] for folds in self.paths]
         return replace(self, recording=recording, paths=paths)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgrade_run(state))
 
     def in_class_order(self, order: Array) -> Run:
         """The same run, where class k is what was class `order[k]`."""
@@ -95,33 +102,23 @@ class Run:
         if loss is None and metric is None:
             return self
 
-        def changed(recording: Any) -> Any:
-            old = recording.scoring
-            parts = old.loss if loss is None else parse_loss(loss), old.link, metric or old.metric
-            recording = copy.copy(recording)
-            recording.scoring = Scoring.checked(*parts, recording.margins[0], recording.targets)
-            recording._losses = recording._scores = None
-            return recording
-
-        further_out = self.further_out and changed(self.further_out)
-        return replace(self, recording=changed(self.recording), further_out=further_out)
+        recording: Any = copy.copy(self.recording)
+        old = recording.scoring
+        parts = old.loss if loss is None else parse_loss(loss), old.link, metric or old.metric
+        recording.scoring = Scoring.checked(*parts, recording.margins[0], recording.targets)
+        recording._losses = recording._scores = None
+        return replace(self, recording=recording)
 
     def weights(self, recipe: Recipe) -> Array:
-        weights = recipe.weights(self.recording)
-        if self.further_out is not None:
-            tapers = np.cumsum([weights, recipe.weights(self.further_out)], axis=1)
-            seen, feared = (each.score_of(weights) for each in (self.recording, self.further_out))
-            if np.ptp(tapers, axis=0).max() > 0.01 or abs(feared - seen) > 1e-3 * abs(seen):
-                raise ValueError(SATURATED)
-        return weights
+        return recipe.weights(self.recording)
 
     def _members(self, weights: Array, shown: Array) -> list[tuple[Member, Fold, Array]]:
         """Each member with its fold, and the places in that fold of its weighted checkpoints."""
         members = []
         for folds, path in zip(self.paths, self.recording.each_path(), strict=True):
-            for fold in folds if weights[path].any() else []:
+            for fold in (fold for fold in folds if fold.share and weights[path].any()):
                 prefixes = [fold.prefixes[k] for k in np.flatnonzero(shown[path])]
-                member = Member(fold.trees, prefixes, weights[path][shown[path]] / len(folds))
+                member = Member(fold.trees, prefixes, weights[path][shown[path]] * fold.share)
                 members.append((member, fold, np.flatnonzero(weights[path])))
         return members
 
@@ -147,9 +144,9 @@ class Run:
             model.recording = recording.select(np.flatnonzero(shown))
             model._fits = [Fitted(self, weights, recipe)]
         tests = [
-            member.share * member.mix((fold.test_margins[k] for k in used), recipe.blend)
+            member.share * member.mix(margins, recipe.blend)
             for member, fold, used in parts
-            if fold.test_margins is not None
+            if (margins := fold.tested(used)) is not None
         ]
         if len(tests) == len(parts) and len({test.shape for test in tests}) == 1:
             model._test_blend = np.sum(tests, axis=0)
@@ -161,8 +158,9 @@ class OnlineRun:
     blends: RunningBlends
     extras: list[Checkpoint]
     folds: list[Fold]
-    test_data: Any  # a Transient
-    saturated_rounds: frozenset[int]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgrade_run(state))
 
     @property
     def rounds(self) -> Array:
@@ -184,16 +182,14 @@ class OnlineRun:
                 f"With online=True the weighting is fixed, as {self.blends.weighting!r}, when the "
                 "callback is made. Train with online=False to try several."
             )
-        count = len(self.folds)
+        folds = [fold for fold in self.folds if fold.share]
         weights = self.blends.weights(
-            self.extras, replace(recipe, max_rounds=_per_fold(recipe, count))
+            self.extras, replace(recipe, max_rounds=_per_fold(recipe, len(folds)))
         )
-        if self.saturated_rounds & set(self.rounds[weights > 0].tolist()):
-            raise ValueError(SATURATED)
-        members = [Member(fold.trees, fold.prefixes, weights / count) for fold in self.folds]
+        members = [Member(fold.trees, fold.prefixes, weights * fold.share) for fold in folds]
         model = AggregatedBooster._of(members, recipe.blend, self.rounds, weights)
-        if (data := self.test_data.value) is not None:
-            model._test_blend = np.mean([m.replay(data, recipe.blend) for m in members], axis=0)
+        if (data := folds[0].test_data) is not None:
+            model._test_blend = np.sum([m.share * m.replay(data, recipe.blend) for m in members], 0)
         return model
 
 

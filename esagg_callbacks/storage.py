@@ -42,9 +42,10 @@ def load(path: archive.PathLike, max_bytes: int, build: Callable[[Contents], T])
     return archive.load(path, _KIND, max_bytes, lambda *parts: build(_decode(*parts)))
 
 
-def to_bytes(contents: Contents) -> bytes:
+def to_bytes(contents: Contents, whole: bool = False) -> bytes:
+    """`whole` keeps every checkpoint, so that they can be weighted again."""
     buffer = io.BytesIO()
-    archive.write(buffer, _KIND, *_encode(contents))
+    archive.write(buffer, _KIND, *_encode(contents, whole))
     return buffer.getvalue()
 
 
@@ -52,7 +53,7 @@ def from_bytes(content: bytes) -> Contents:
     return _decode(*archive.read(io.BytesIO(content), _KIND, math.inf))
 
 
-def _encode(contents: Contents) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dict[str, bytes]]:
     entries, files = [], {}
     schemas: list[dict[str, Any]] = []
     for number, member in enumerate(contents.members):
@@ -66,10 +67,10 @@ def _encode(contents: Contents) -> tuple[dict[str, Any], dict[str, bytes]]:
             "schema": schemas.index(schema),
             "facts": _encode_facts(member.trees.facts),
         }
-        if contents.blend == "margin":
+        if contents.blend == "margin" and not whole:
             trees = member.folded
         else:  # these blends replay each checkpoint, so the trees stay as they were trained
-            trees = member.trees.fold(np.ones(member.n_rounds))
+            trees = member.trees.fold(np.ones(member.rounds[-1] if whole else member.n_rounds))
             entry["gains"] = [prefix.gain for prefix in member.prefixes]
             entry["scales"] = [_listed(prefix.scales) for prefix in member.prefixes]
         files[entry["file"]] = trees.to_bytes()
@@ -129,7 +130,7 @@ def _decode(manifest: dict[str, Any], files: dict[str, bytes]) -> Contents:
             for rounds, gain, scale in zip(entry["rounds"], gains, scales, strict=True)
         ]
         shares("weights", entry["weights"], count)
-        member = Member(trees, prefixes, np.array(entry["weights"]), is_folded=blend == "margin")
+        member = Member(trees, prefixes, np.array(entry["weights"]), is_folded="gains" not in entry)
         if member.n_rounds > trees.n_rounds:
             raise ValueError(f"it is damaged: {entry['file']} has too few rounds")
         members.append(member)

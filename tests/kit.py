@@ -86,18 +86,33 @@ def parts(data):
 
 def native_data(framework, part, reference=None):
     """`group` is a list of sizes."""
+    by_group = getattr(part, "group_weight", None)
+    by_row = None if by_group is None else np.repeat(by_group, part.group)
     if framework == "lightgbm":
-        options = {"weight": part.weight, "init_score": part.offset, "group": part.group}
+        options = {
+            "weight": part.weight if by_row is None else by_row,
+            "init_score": part.offset,
+            "group": part.group,
+        }
         return lgb.Dataset(part.X, part.y, reference=reference, **options)
     if framework == "xgboost":
         labels = {"label": part.y}
         if np.isinf(part.y).any():
             labels = {"label_lower_bound": part.y[:, 0], "label_upper_bound": part.y[:, 1]}
-        options = {"weight": part.weight, "base_margin": part.offset, "group": part.group}
+        options = {
+            "weight": part.weight if by_row is None else by_group,
+            "base_margin": part.offset,
+            "group": part.group,
+        }
         return xgb.DMatrix(part.X, enable_categorical=True, **labels, **options)
     group = None if part.group is None else np.repeat(np.arange(len(part.group)), part.group)
     y = np.where(np.isinf(part.y), -1, part.y) if part.y.dtype.kind == "f" else part.y
-    options = {"weight": part.weight, "baseline": part.offset, "group_id": group}
+    options = {
+        "weight": part.weight,
+        "baseline": part.offset,
+        "group_id": group,
+        "group_weight": by_row,
+    }
     return catboost.Pool(part.X, y, cat_features=_categorical(part.X), **options)
 
 

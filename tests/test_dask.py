@@ -3,6 +3,7 @@ import tracemalloc
 
 import lightgbm as lgb
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost as xgb
 from kit import assert_close, make_data, parts, train
@@ -77,6 +78,23 @@ def test_frames_string_labels_and_options_match_the_local_path(client, options):
         local.predict(rows, offset=offset),
         1e-5,
     )
+
+
+def test_rows_and_labels_of_one_shuffle_stay_aligned(client):
+    data = make_data(rows=(500, 2000, 10))
+    booster = train("lightgbm", data, callback=None).booster
+    table = pd.DataFrame(data.valid.X, columns=list("abcde")).assign(
+        y=data.valid.y, key=np.arange(2000) % 7
+    )
+    expected = esagg.aggregate(booster, data.valid.X, data.valid.y)
+
+    def disorder(part):  # as a shuffle on disk does, each time it is computed
+        return part.iloc[np.random.default_rng().permutation(len(part))]
+
+    frame = dd.from_pandas(table, npartitions=8)
+    for mixed in (frame.shuffle("key", shuffle_method="disk"), frame.map_partitions(disorder)):
+        model = esagg.dask.aggregate(booster, mixed[list("abcde")], mixed["y"])
+        assert_close(model.weights, expected.weights, 1e-4)
 
 
 def test_offsets_follow_their_rows(client):

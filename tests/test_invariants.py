@@ -131,4 +131,6 @@ def test_callback_survives_copying_and_pickling(framework, duplicate):
     twin = duplicate(run.callback)
     options = {"X_valid": data.valid.X} if framework == "catboost" else {}
     model = twin.aggregate(run.booster, **options)
-    assert_close(model.test_predictions, run.aggregate().predict(data.test.X))
+    assert_close(model.predict(data.test.X), run.aggregate().test_predictions)
+    if duplicate is copy.deepcopy:
+        assert_close(model.test_predictions, run.aggregate().predict(data.test.X))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
@@ -15,12 +17,14 @@ from ..core.recorder import MEMORY_LIMIT
 from ..core.schedules import ScheduleLike
 from ..core.stopping import Progress, StopLike, parse_stop
 from ..core.weighting import Recipe, Weighting
+from ..exceptions import NotTrainedError
 from ..frameworks import FRAMEWORKS, load_framework
 from ..frameworks.watcher import Transient, Wishes
 from ..replay import Settings
-from ..runs import OnlineRun, Run
+from ..runs import Fold, OnlineRun, Run
 from .history import History, log
-from .live import LiveRun
+from .live import LiveRun, require_same_rows
+from .summary import Summary, require_own_model
 
 C = TypeVar("C", bound="Callback")
 
@@ -35,6 +39,8 @@ _UNUSED = (
 class Callback:
     framework: ClassVar[str]
     valid: Any = None
+    _cancelled: Sequence[bool] = ()  # an estimator fills this to end a run in another thread
+    _summary: Summary | None = None  # all that a pickle keeps of the run
 
     def __init__(
         self,
@@ -70,11 +76,15 @@ class Callback:
         self._owner: Any = None  # the run that is allowed to call
         self._live: Any = None
         self._finished: Run | OnlineRun | None = None
-        self._checkpoints_seen = 0
+        self._checkpoints_seen, self._summary = 0, None
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise KeyboardInterrupt
 
     def _wishes(self) -> Wishes:
         loss, metric, stops = self._settings.loss, self._settings.metric, self._patience is not None
-        return Wishes(self.valid, self.valid_name, loss, metric, self._maximize, stops)
+        return Wishes(self.valid, self.valid_name, loss, metric, self._maximize, stops, self)
 
     def _logs_this_checkpoint(self) -> bool:
         self._checkpoints_seen += 1
@@ -99,25 +109,39 @@ class Callback:
         metric: Any = None,
         maximize: bool | None = None,
         X_valid: Any = None,
+        y_valid: Any = None,
     ) -> AggregatedBooster:
         """Weight the checkpoints. May be called again with other options, without retraining.
 
         Parameters
         ----------
         fitted : optional
-            The trained model. CatBoost needs it. A LightGBM estimator supplies its class names.
+            The trained model. It is only checked against the recorded run.
         weighting, start, max_rounds, blend, loss, metric, maximize
             See docs/api.md. Those that the callback also takes default to what it was given.
-        X_valid : optional
-            The validation features, where an error message has asked for them.
+        X_valid, y_valid : optional
+            The validation rows. The features make saturated margins exact. A pickled callback
+            needs both for anything but its default aggregate.
         """
         recipe = Recipe(
             self.weighting if weighting is None else weighting, start, max_rounds, blend
         )
+        scoring = loss, parse_metric(metric, maximize)
+        if self._summary is not None:
+            return self._summary.aggregate(fitted, recipe, *scoring, X_valid, y_valid)
         if self._live is None and self._finished is None:
-            raise ValueError(_UNUSED)
-        run = self._run(fitted, X_valid)
-        return run.rescored(loss, parse_metric(metric, maximize)).aggregate(recipe)
+            raise NotTrainedError(_UNUSED)
+        return self._run(fitted, X_valid).rescored(*scoring).aggregate(recipe)
+
+    def _summarised(self) -> Summary | None:
+        if self._live is None and self._finished is None:
+            return self._summary
+        try:
+            return Summary.of(
+                self._run(None, None), Recipe(self.weighting), getattr(self, "history", [])
+            )
+        except ValueError as error:  # which must not keep the user's model from being pickled
+            return Summary(Recipe(self.weighting), failure=str(error))
 
     def __sklearn_clone__(self: C) -> C:
         fresh = object.__new__(type(self))
@@ -125,11 +149,24 @@ class Callback:
         fresh._reset()
         return fresh
 
+    def __deepcopy__(self: C, memo: dict[int, Any]) -> C:
+        """Unlike a pickle, a copy shares the rows and the recording, which nothing changes."""
+        copied = self.__sklearn_clone__()
+        copied._summary, copied._finished = self._summary, self._finished
+        if self._live is not None:
+            self._lend_run(copied)
+        return copied
+
+    def _lend_run(self, copied: Any) -> None:
+        copied._live = copy.deepcopy(self._live)
+
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_owner": None}
+        state = vars(self.__sklearn_clone__()) | {"_summary": self._summarised(), "_cancelled": ()}
+        if state["_summary"] is not None:
+            return state | dict.fromkeys(("valid", "X_test", "test_offset"))
         for name in ("valid", "X_test"):
             if type(state.get(name)).__module__.partition(".")[0] in FRAMEWORKS:
-                state[name] = Transient(state[name])
+                state[name] = None
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -154,7 +191,7 @@ class LiveCallback(Callback):
         test = self.X_test, self.test_offset
         live = LiveRun(watcher, self._settings, self._patience, self.weighting, self.online, test)
         self._live, self._finished, self._history = live, None, live.history
-        self._checkpoints_seen = 0
+        self._checkpoints_seen, self._summary = 0, None
         return live
 
     def _step(self, live: LiveRun) -> bool:
@@ -170,11 +207,18 @@ class LiveCallback(Callback):
     def _run(self, fitted: Any = None, X_valid: Any = None) -> Run | OnlineRun:
         run = self._finished if self._live is None else self._live.snapshot(X_valid)
         if run is None:
-            raise ValueError(_UNUSED)
-        if self._live is None and X_valid is not None and getattr(run, "further_out", None):
-            raise ValueError("A copied callback cannot replay: use esagg_callbacks.aggregate.")
+            raise NotTrainedError(_UNUSED)
+        folds = run.paths[0] if isinstance(run, Run) else run.folds
+        if self._live is None and X_valid is not None and len(folds) == 1:
+            _require_validation_rows(run, folds[0], X_valid)
+        if fitted is None:
+            return run
+        require_own_model(fitted, folds[0].trees)
         labels = getattr(fitted, "classes_", None)
         return run if labels is None else run.labelled(labels)
+
+    def _lend_run(self, copied: Any) -> None:
+        copied._finished = self._finish()
 
     def _finish(self) -> Run | OnlineRun | None:
         """What outlives the training data. If there is nothing, `aggregate` will say why."""
@@ -189,23 +233,34 @@ class LiveCallback(Callback):
 
     @property
     def rounds(self) -> Array:
+        if self._summary is not None:
+            return self.aggregate().rounds
         run = self._run()
         return run.recording.rounds if isinstance(run, Run) else run.rounds
 
     @property
     def recording(self) -> Candidates | None:
-        """The checkpoints so far; None with `online=True`."""
-        run = self._run()
+        """The checkpoints so far; None with `online=True`, and after pickling."""
+        run = None if self._summary else self._run()
         return run.recording if isinstance(run, Run) else None
 
     @property
     def history(self) -> list[dict[str, float]]:
         """For each checkpoint so far: its `round`, its `loss` and the `blend_loss` up to it."""
+        if self._summary is not None:
+            return [dict(entry) for entry in self._summary.history]
         if self._live is not None:
             return self._history.of(self._live.so_far())
         if (run := self._finished) is None:
             return []
         return self._history.of(run.recording if isinstance(run, Run) else run.blends)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_live": None, "_finished": self._finish()}
+
+def _require_validation_rows(run: Run | OnlineRun, fold: Fold, X: Any) -> None:
+    """For a run that is over, and whose margins were exact. Its offsets are not kept."""
+    if fold.trees.facts.needs_offset and fold.trees.carried(X).offset is None:
+        return
+    recording: Any = run.recording if isinstance(run, Run) else run.blends
+    recorded = recording.margins[0] if isinstance(run, Run) else recording.checkpoints[0].margins
+    margins = next(fold.trees.staged(fold.trees.prepare(X, None), fold.prefixes[:1]))
+    require_same_rows(margins, recorded, recording.scoring.link, len(recording.targets))

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..core.checks import Array
+from ..core.links import Link
 from ..core.online import RunningBlends
+from ..core.parity import fold_scores, reproduces_log, scoring_like
 from ..core.recorder import Checkpoint, Recorder, Shelf, merged
 from ..core.recording import Recording
-from ..core.scoring import Scoring
-from ..core.stopping import Patience, Progress
+from ..core.stopping import Patience, Progress, for_metric
 from ..core.weighting import Weighting
-from ..frameworks.watcher import Transient, Watcher
+from ..frameworks.watcher import Watcher
 from ..replay import Settings, prepare_test
-from ..runs import Fold, OnlineRun, Run, mean_test_margins
+from ..runs import Fold, OnlineRun, Run, lazy_test_margins
 from .history import History
-from .saturation import Saturation
 
 
 class LiveRun:
@@ -33,23 +36,34 @@ class LiveRun:
         test: tuple[Any, Any],
     ) -> None:
         self.watcher, self._weighting = watcher, weighting
-        objective, targets = watcher.objective, watcher.targets
-        assert objective.loss is not None
-        first = watcher.to_margins(self._capture(1).margins)
-        self.scoring = Scoring.checked(
-            objective.loss, objective.link, watcher.metric, first, targets
-        )
+        first, logged = watcher.with_margins(self._capture(1)), None
+        if watcher.follows_log:
+            logged = watcher.logged_score() * (watcher.metric.sign if watcher.metric else 1)
+        parts = watcher.objective, watcher.metric, first.margins, watcher.targets
+        self.scoring = scoring_like(watcher.reference, *parts)
         self._follows_log = watcher.follows_log and not self.scoring.replaced(watcher.metric)
-        self._test_data, test_bytes = None, 0
+        if (
+            self._follows_log
+            and logged is not None
+            and watcher.reference is not None
+            and first.exact
+        ):
+            folds = watcher.fold_targets()
+            self._follows_log = reproduces_log(
+                watcher.reference, self.scoring, first.margins, folds, logged
+            )
+        self._test_data = None
         if any(part is not None for part in test):
-            self._test_data, test_bytes = prepare_test(watcher.trees()[0], *test)
-        folds = len(watcher.states())
-        size = first.nbytes + test_bytes * (folds + (folds > 1))
+            self._test_data = prepare_test(watcher.trees()[0], *test)
         self._store: RunningBlends | Shelf = (
-            self._new_blends() if online else Shelf.within(settings.memory_limit, size)
+            self._new_blends()
+            if online
+            else Shelf.within(settings.memory_limit, first.margins.nbytes)
         )
-        self._saturation = noting = Saturation(watcher, self._store)
-        self.recorder = Recorder(settings.schedule, Progress(patience), noting, watcher.to_margins)
+        patience = for_metric(patience, self.scoring.guards_loss and self.scoring.loss.on_classes)
+        self.recorder = Recorder(
+            settings.schedule, Progress(patience), self._store, watcher.with_margins
+        )
         self.history = History(weighting)
         self._snapshot: tuple[int, Run | OnlineRun] | None = None
 
@@ -70,7 +84,7 @@ class LiveRun:
         else:
             checkpoint = self._capture(round)
             value = self.scoring.metric_value(
-                watcher.to_margins(checkpoint.margins), watcher.targets
+                watcher.with_margins(checkpoint).margins, watcher.targets
             )
             scheduled = self.recorder.observe(round, self.scoring.sign * value, lambda: checkpoint)
         if scheduled and isinstance(self._store, RunningBlends) and self._store.restack_is_due():
@@ -97,7 +111,8 @@ class LiveRun:
         margins, rounds = [c.margins for c in checkpoints], [c.round for c in checkpoints]
         recording = Recording.of(margins, rounds, self.watcher.targets, self.scoring, tests)
         recording.classes = self.watcher.labels
-        recording.costs = recording.rounds * len(checkpoints[0].state)
+        recording.costs = recording.rounds * np.count_nonzero(self.watcher.shares)
+        recording.inexact = np.array([not checkpoint.exact for checkpoint in checkpoints])
         return recording
 
     def newest_entry(self) -> dict[str, float]:
@@ -126,8 +141,6 @@ class LiveRun:
     def _take_snapshot(self, X_valid: Any) -> Run | OnlineRun:
         self.hold_last()
         extras, store, models = self.recorder.extras, self._store, self.watcher.trees()
-        for extra in extras:
-            self._saturation.note(extra)
         checkpoints = merged(store.checkpoints + extras)
         if not checkpoints:
             raise ValueError(
@@ -137,27 +150,73 @@ class LiveRun:
         if isinstance(store, Shelf):
             checkpoints = _surviving(checkpoints, [trees.n_rounds for trees in models])
         folds = [
-            Fold(trees, self.watcher.prefixes(trees, f, [c.state[f] for c in checkpoints]))
-            for f, trees in enumerate(models)
+            Fold(
+                trees,
+                self.watcher.prefixes(trees, f, [c.state[f] for c in checkpoints]),
+                self._test_data,
+                share,
+            )
+            for f, (trees, share) in enumerate(zip(models, self.watcher.shares, strict=True))
         ]
-        saturated = frozenset(self._saturation.rounds)
+        self._follow_clipping()
         exact: Any = None
-        if (X_valid is not None or saturated) and (data := self.watcher.validation_data(X_valid)):
-            exact, saturated = self._saturation.replayed(checkpoints, folds, data), frozenset()
+        wanted = X_valid is not None or not all(checkpoint.exact for checkpoint in checkpoints)
+        if wanted and (rows := self.watcher.validation_rows(X_valid)):
+            exact = self._replayed(checkpoints, folds, rows)
         best_round = self.recorder.progress.best_round
         if isinstance(store, RunningBlends):
             if exact is not None:
-                store, wanted, extras = self._new_blends(), {e.round for e in extras}, []
+                store, held, extras = self._new_blends(), {e.round for e in extras}, []
                 for checkpoint in exact:
                     store.add(checkpoint, best_round)
-                    extras += [checkpoint] if checkpoint.round in wanted else []
+                    extras += [checkpoint] if checkpoint.round in held else []
             blends = store.with_extras(extras, best_round)
-            return OnlineRun(blends, extras, folds, Transient(self._test_data), saturated)
-        folds = [Fold.tested_on(self._test_data, fold.trees, fold.prefixes) for fold in folds]
-        recording = self._recording(list(exact or checkpoints), mean_test_margins(folds))
-        return Run(
-            recording, [folds], self._saturation.further_out(recording) if saturated else None
-        )
+            return OnlineRun(blends, extras, folds)
+        return Run(self._recording(list(exact or checkpoints), lazy_test_margins(folds)), [folds])
+
+    def _follow_clipping(self) -> None:
+        """The frameworks cap a row's log loss near 35. If that has mattered, their value leads."""
+        best, reference, scoring = self.recorder.best, self.watcher.reference, self.scoring
+        if (
+            not (best and reference and self._follows_log and scoring.loss.on_classes)
+            or scoring.metric
+        ):
+            return
+        margins = self.watcher.with_margins(best).margins
+        ours = fold_scores(scoring, margins, self.watcher.fold_targets()).mean()
+        if (
+            ours > 1.001 * self.recorder.progress.best_score
+            and scoring.loss_rows(margins, self.watcher.targets).max() > 34
+        ):
+            self.scoring = replace(scoring, metric=reference)
+            if isinstance(self._store, RunningBlends):
+                self._store.scoring = self.scoring
+
+    def _replayed(
+        self, checkpoints: list[Checkpoint], folds: list[Fold], rows: list[tuple[Any, Any]]
+    ) -> Iterator[Checkpoint]:
+        """The checkpoints with exact margins, predicted from the features one at a time."""
+        pairs = zip(folds, rows, strict=True)
+        staged = [
+            fold.trees.staged(fold.trees.prepare(*each), fold.prefixes) for fold, each in pairs
+        ]
+        for checkpoint, *parts in zip(checkpoints, *staged, strict=True):
+            margins = np.concatenate(parts)
+            require_same_rows(
+                margins, checkpoint.margins, self.scoring.link, len(self.watcher.targets)
+            )
+            yield checkpoint._replace(margins=margins, exact=True)
+
+
+def require_same_rows(margins: Array, recorded: Array | None, link: Link, rows: int) -> None:
+    if len(margins) != rows:
+        raise ValueError(f"X_valid has {len(margins)} rows, but there were {rows} validation rows.")
+    # Not exact: LightGBM scores binned rows as it trains, and may place a rare one apart.
+    if recorded is not None and np.isfinite(recorded).all():
+        with np.errstate(over="ignore"):
+            reach = 1e-4 * np.ptp(link(recorded), axis=0)
+            if np.isclose(link(margins), link(recorded), 1e-6, reach).mean() < 0.98:
+                raise ValueError("X_valid does not hold the validation rows, in their order.")
 
 
 def _surviving(checkpoints: list[Checkpoint], fold_rounds: list[int]) -> list[Checkpoint]:

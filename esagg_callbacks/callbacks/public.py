@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from ..core.stopping import Progress
+from ..core.stopping import Progress, for_metric
 from ..replay import about_test_rows, replay
 from ..runs import Run
 from .base import SHARED, Callback, LiveCallback
@@ -29,6 +29,7 @@ class LightGBMCallback(LiveCallback):
 
     def __call__(self, env: Any) -> None:
         live = self._live
+        self._check_cancelled()
         if env.iteration == env.begin_iteration:
             live = self._begin(self._load().LightGBMWatcher(env, self._wishes()))
         watcher: Any = live and live.watcher
@@ -38,7 +39,9 @@ class LightGBMCallback(LiveCallback):
         scheduled, progress = self._step(live), live.recorder.progress
         if progress.waited == 0:
             watcher.note_best()
-        stopping = live.recorder.should_stop
+        stopping = live.recorder.should_stop or (
+            progress.patience is not None and watcher.ends_run()
+        )
         ending = stopping or watcher.another_may_stop()
         if ending or env.iteration == env.end_iteration - 1:
             live.hold_last()
@@ -76,6 +79,7 @@ class XGBoostCallback(LiveCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         live = self._live
+        self._check_cancelled()
         if epoch == 0 and model is self._owner:
             live = self._begin(self._load().XGBoostWatcher(model, evals_log, self._wishes()))
         if live is None or model is not self._owner or model is not live.watcher.model:
@@ -88,10 +92,12 @@ class XGBoostCallback(LiveCallback):
 
     def after_training(self, model: Any) -> Any:
         """`model` may have been cut by `save_best`; the watcher still holds the whole one."""
-        live = self._live
+        live: Any = self._live
         if live is not None and live.watcher.model is self._owner:
             if live.watcher.current_round() > live.recorder.progress.round:
                 self._step(live)  # a stopper listed before us hid the last round
+            if self._patience is not None and not live.watcher.has_stopper:
+                live.watcher.stop(live.recorder.progress)
             self._finished = self._finish()
             self._live = live if self._finished is None else None
         self._owner = None
@@ -99,7 +105,7 @@ class XGBoostCallback(LiveCallback):
 
 
 class CatBoostCallback(Callback):
-    """Stops a CatBoost `fit`; `aggregate(model)` then replays the checkpoints.
+    """Stops a CatBoost `fit`; `aggregate()` then replays the checkpoints.
 
     `valid` is the Pool or the pair `(X, y)` that is given as `eval_set`. Train with
     `use_best_model=False`. The other options are those of `LightGBMCallback`, except `online`.
@@ -115,13 +121,21 @@ class CatBoostCallback(Callback):
         self.valid = valid
 
     def after_iteration(self, info: Any) -> bool:
+        self._check_cancelled()
         if info.iteration == 1 or self._live is None:
+            if self.valid is None:
+                raise ValueError(
+                    "Pickling has left out this callback's validation set: make a new one."
+                )
             watcher = self._load().CatBoostWatcher(info, self._wishes())
             if self.X_test is not None:
                 with about_test_rows():
                     watcher.check_test(self.X_test, self.test_offset)
             self._reset()
-            self._owner, self._live = threading.get_ident(), (watcher, Progress(self._patience))
+            self._owner, self._live = (
+                threading.get_ident(),
+                (watcher, Progress(for_metric(self._patience, watcher.guards_probabilities))),
+            )
             self._recorded_score: float | None = None
         elif (self._owner, self._live[0].iteration + 1) != (threading.get_ident(), info.iteration):
             raise RuntimeError(SHARED)
@@ -148,9 +162,14 @@ class CatBoostCallback(Callback):
         if valid is None:
             raise ValueError("A Pool does not survive pickling. Pass it again, as X_valid=.")
         watcher = self._live[0]
-        trees, X, (y, sample_weight, group, offset) = watcher.finish(fitted, valid)
+        trees, X, (y, sample_weight, group, offset) = watcher.finish(
+            fitted, valid, X_valid is not None
+        )
         targets, test = trees.targets(X, y, sample_weight, group), (self.X_test, self.test_offset)
         settings = replace(self._settings, metric=watcher.metric)
-        return replay(
-            trees, X, targets, offset, settings, test, watcher.logged_scores(trees.n_rounds)
-        )
+        pool = watcher.pool.value if X_valid is None else None
+        logged_scores = watcher.logged_scores(trees.n_rounds)
+        run = replay(trees, X, targets, offset, settings, test, logged_scores, pool)
+        if watcher.follows_log or X_valid is not None or fitted is not watcher.estimator.value:
+            watcher.require_logged(run.paths[0][0].trees, X, offset, targets)
+        return run

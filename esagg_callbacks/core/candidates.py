@@ -27,6 +27,7 @@ class Candidates(ABC):
     costs: Array  # rounds of trees needed to reach each checkpoint
     scoring: Scoring
     n_rows: int
+    inexact: Array | None = None  # True where some of a checkpoint's margins are only bounds
     _losses: Array | None = None
     _scores: Array | None = None
 
@@ -43,7 +44,7 @@ class Candidates(ABC):
 
     def select(self: C, indices: Array) -> C:
         chosen = copy.copy(self)
-        for name in ("rounds", "paths", "costs", "_losses", "_scores"):
+        for name in ("rounds", "paths", "costs", "inexact", "_losses", "_scores"):
             if (values := getattr(self, name)) is not None:
                 setattr(chosen, name, values[indices])
         chosen._keep(indices)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +58,7 @@ def _softplus_steps_inverse(values: Array) -> Array:
 _PAIRS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
     "identity": (_same, _same),
     "exp": (np.exp, _log),
+    "expm1": (np.expm1, lambda v: _log(1 + v)),
     "sigmoid": (sigmoid, _logit),
     "softmax": (softmax, _log),
     "softplus": (softplus, _softplus_inverse),
@@ -100,3 +102,13 @@ class Link:
 
 
 IDENTITY = Link()
+
+
+def link_between(margins: Array, responses: Array, expected: Link) -> Link | None:
+    """The link that turns a model's margins into its own output: `expected`, if that does."""
+    for link in (expected, *map(Link, _PAIRS)):
+        with np.errstate(all="ignore"), suppress(IndexError, ValueError):  # some need columns
+            ours = link(margins.astype(float))
+            if ours.shape == responses.shape and np.allclose(ours, responses, 1e-4, 1e-6, True):
+                return link
+    return None

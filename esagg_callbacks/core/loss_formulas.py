@@ -112,8 +112,10 @@ def _cross_entropy_lambda(z: Array, t: Targets) -> Array:
     return ((1 - t.y) * rate - t.y * np.log(-np.expm1(-rate))) / exposure
 
 
-def _gaussian(z: Array, t: Targets) -> Array:
-    return z[:, 1] + ((t.y - z[:, 0]) ** 2 * np.exp(-2 * z[:, 1]) + np.log(2 * np.pi)) / 2
+def _gaussian(z: Array, t: Targets, scale: float) -> Array:
+    """`scale` times the second output is the log of the standard deviation."""
+    log_sd = scale * z[:, 1]
+    return log_sd + ((t.y - z[:, 0]) ** 2 * np.exp(-2 * log_sd) + np.log(2 * np.pi)) / 2
 
 
 def _normal(x: Array) -> tuple[Array, Array, Array]:
@@ -195,8 +197,13 @@ FORMULAS = {
         defaults=(float(np.finfo(float).eps),),
     ),
     "squared_log_error": Formula(_squared_log_error),
+    "squared_log1p_error": Formula(
+        lambda z, t: (z - np.log1p(_labels(z, t))) ** 2,
+        "expm1",
+        derivatives=lambda z, t: (2 * (z - np.log1p(_labels(z, t))), 2.0),
+    ),
     "log_linear_quantile": Formula(lambda z, t, a: _quantile(np.exp(z), t, a), None, (0.5,)),
-    "gaussian": Formula(_gaussian, None),
+    "gaussian": Formula(_gaussian, None, (1.0,)),
     "poisson": Formula(_tweedie, "exp", (1.0,), _tweedie_derivatives),
     "gamma": Formula(_tweedie, "exp", (2.0,), _tweedie_derivatives),
     "tweedie": Formula(_tweedie, "exp", (1.5,), _tweedie_derivatives),

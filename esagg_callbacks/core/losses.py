@@ -51,6 +51,8 @@ class Loss:
     parameters: tuple[float, ...] = ()
     class_weights: tuple[float, ...] | None = None
     function: Callable[..., Any] | None = None  # the user's: (y, margins) -> rows or their mean
+    # Where each output is a yes or no of its own: the weights of (no, yes), for each or for all.
+    output_weights: tuple[tuple[float, ...], ...] | None = None
 
     def __str__(self) -> str:
         return "@".join([self.name, ",".join(f"{p:g}" for p in self.parameters)]).rstrip("@")
@@ -85,6 +87,17 @@ class Loss:
             return replace(self, parameters=(1 - alpha, gamma), class_weights=weights)
         return replace(self, class_weights=weights)
 
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.class_weights or self.output_weights)
+
+    def _cell_weights(self, margins: Array, targets: Targets) -> Array | float:
+        if self.output_weights is None:
+            return 1.0
+        y = targets.y if targets.y.ndim == 2 else targets.y[:, None] == np.arange(margins.shape[1])
+        no, yes = np.array(self.output_weights).T
+        return no + (yes - no) * y
+
     def row_weights(self, targets: Targets) -> Array | None:
         if self.class_weights is None:
             return targets.weight
@@ -98,6 +111,8 @@ class Loss:
             formula = FORMULAS[self.name]
             z = link.convert(margins, formula.link) if formula.link else margins
             values = formula.rows(z, targets, *(self.parameters or formula.defaults))
+            if self.output_weights is not None:
+                values = values * self._cell_weights(z, targets)
         else:
             values = np.asarray(call_with_weights(self.function, margins, targets), dtype=float)
             if values.ndim == 0:
@@ -117,7 +132,7 @@ class Loss:
         assert formula.derivatives is not None
         z = link.convert(margins, link.name)
         first, second = formula.derivatives(z, targets, *(self.parameters or formula.defaults))
-        factor = link.scale / (z.size // len(z))
+        factor = link.scale / (z.size // len(z)) * self._cell_weights(z, targets)
         return first * factor, np.broadcast_to(second * factor * link.scale, z.shape)
 
 

@@ -56,7 +56,7 @@ def auc_mu(margins: Array, t: Targets) -> float:
     values = []
     for a, b in combinations(np.unique(t.y).astype(int), 2):
         rows = (t.y == a) | (t.y == b)
-        scores = margins[rows, a] - margins[rows, b]
+        scores = (margins[rows, a] - margins[rows, b]).round(12)  # rounding must not break ties
         values.append(_binary_auc(scores, t.y[rows] == a, t.weight_or_ones[rows]))
     return float(np.mean(values))
 
@@ -77,13 +77,14 @@ def _mean_over_queries(achieved: Array, possible: Array, t: Targets) -> float:
 
 
 def ndcg(scores: Array, t: Targets, cutoff: float = np.inf, *label_gains: float) -> float:
-    gain = np.array(label_gains)[t.y.astype(int)] if label_gains else np.exp2(t.y) - 1
+    y = t.relevance
+    gain = np.array(label_gains)[y.astype(int)] if label_gains else np.exp2(y) - 1
 
     def discounted_gain(by: Array) -> Array:
         order, query, rank = _ranked(by, t)
         return np.bincount(query, gain[order] * (rank < cutoff) / np.log2(rank + 2))
 
-    return _mean_over_queries(discounted_gain(scores), discounted_gain(t.y), t)
+    return _mean_over_queries(discounted_gain(scores), discounted_gain(y), t)
 
 
 def mean_average_precision(scores: Array, t: Targets, cutoff: float = np.inf) -> float:

@@ -40,10 +40,19 @@ class Metric:
     loss: Loss | None = None  # the loss that orders models the same way, if any
     any_rows: bool = True  # False for a function tied to one whole validation set
     named: bool = False  # `name` alone brings it back
+    stands_for_loss: bool = False  # a framework's own account of its objective
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 1 searched on every metric as it does on a loss, and its pickles still do.
+        vars(self).update({"stands_for_loss": True} | state)
 
     @property
     def sign(self) -> int:
         return -1 if self.maximize else 1
+
+    @property
+    def is_loss(self) -> bool:
+        return self.loss is not None or self.stands_for_loss
 
     @property
     def needs_two_classes(self) -> bool:

@@ -40,6 +40,7 @@ def streaming_rule(weighting: Weighting) -> Streaming | None:
 class Span(NamedTuple):
     rounds: tuple[int, ...]
     mean: Array
+    exact: bool = True
 
     @property
     def place(self) -> float:
@@ -68,7 +69,8 @@ class RunningBlends:
         loss = self.losses[round] = self.scoring.loss_value(margins, self.targets)
         rule = streaming_rule(self.weighting)
         if math.isfinite(loss) and rule is None:
-            self._add_to_spans(round, margins, best_round)
+            if checkpoint.exact:
+                self._add_to_spans(round, margins, best_round)
         elif math.isfinite(loss) and rule is not None:
             log_weight = rule.log_weights(self._finite_losses()[1])[-1]
             self._log_total = np.logaddexp(self._log_total, log_weight)
@@ -84,7 +86,7 @@ class RunningBlends:
     def _add_to_spans(self, round: int, margins: Array, best_round: int) -> None:
         spans = self._spans
         if len(spans) > 1 and round < spans[-1].rounds[0] * _SPAN_RATIO:
-            rounds, mean = spans.pop()
+            rounds, mean, _ = spans.pop()
             spans.append(Span((*rounds, round), mean + (margins - mean) / (len(rounds) + 1)))
         else:
             spans.append(Span((round,), margins))
@@ -104,7 +106,7 @@ class RunningBlends:
         self.blend_losses[round] = self._restacked[1]
 
     def _choose(self, extras: list[Checkpoint], recipe: Recipe) -> tuple[dict[int, float], float]:
-        singles = [Span((extra.round,), extra.margins) for extra in extras]
+        singles = [Span((extra.round,), extra.margins, extra.exact) for extra in extras]
         spans = singles if self.weighting == "best" and singles else self._spans + singles
         spans = [s for s in spans if recipe.eligible(np.array(s.rounds), np.array(s.rounds)).all()]
         if not spans:
@@ -114,6 +116,7 @@ class RunningBlends:
             [s.mean for s in spans], range(len(spans)), self.targets, self.scoring
         )
         recording.rounds = np.exp([span.place for span in spans])
+        recording.inexact = np.array([not span.exact for span in spans])
         shares = Recipe(self.weighting, blend=recipe.blend).weights(recording)
         weights: dict[int, float] = {}
         for span, share in zip(spans, shares, strict=True):

@@ -19,6 +19,7 @@ class Checkpoint(NamedTuple):
     round: int
     margins: Any = None
     state: Any = None  # what the framework needs to rebuild the model of this round
+    exact: bool = True  # False where some margins are only bounds
 
 
 class Store(Protocol):
@@ -52,9 +53,8 @@ class Recorder:
     schedule: Schedule
     progress: Progress
     store: Store
-    convert: Callable[[Any], Any] = lambda margins: (
-        margins
-    )  # put off, as most captures are replaced
+    # Put off, as most captures are replaced before they are needed.
+    convert: Callable[[Checkpoint], Checkpoint] = lambda checkpoint: checkpoint
     best: Checkpoint | None = None
     last: Checkpoint | None = None
     _recorded_score: float | None = None
@@ -69,7 +69,7 @@ class Recorder:
             if improved:
                 self.best = checkpoint
             if due:
-                self.store.add(self._converted(checkpoint), self.progress.best_round)
+                self.store.add(self.convert(checkpoint), self.progress.best_round)
                 self._recorded_score = score
             self.last = checkpoint
         return due
@@ -90,10 +90,7 @@ class Recorder:
     @property
     def extras(self) -> list[Checkpoint]:
         held = (self.best, self.last) if self.schedule.adds_best_and_last else ()
-        return [self._converted(c) for c in merged(c for c in held if c is not None)]
-
-    def _converted(self, checkpoint: Checkpoint) -> Checkpoint:
-        return checkpoint._replace(margins=self.convert(checkpoint.margins))
+        return [self.convert(c) for c in merged(c for c in held if c is not None)]
 
 
 def merged(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from .weighting import Recipe, Weighting
 
 if TYPE_CHECKING:
     from ..reporting.report import Report
+
+
+# A function is called when they are first needed, so that they take no memory until then.
+TestMargins: TypeAlias = Sequence[Array] | Callable[[], Sequence[Array] | None] | None
 
 
 class Recording(Candidates):
@@ -46,6 +50,8 @@ class Recording(Candidates):
     stop : "auto", Patience or None
         The rule by which `add` says that the path has gone far enough.
     """
+
+    cut_short = False  # early stopping has removed the trees after the last checkpoint
 
     def __init__(
         self,
@@ -95,11 +101,11 @@ class Recording(Candidates):
         steps: Any,
         targets: Targets,
         scoring: Scoring,
-        test_margins: Sequence[Array] | None,
+        test_margins: TestMargins,
         classes: Array | None,
     ) -> None:
         self.margins, self.steps = list(margins), np.asarray(steps)
-        self.test_margins = None if test_margins is None else list(test_margins)
+        self._tests = test_margins
         self.targets, self.scoring, self.classes = targets, scoring, classes
         self.n_rows = len(targets)
         counted = self.steps.dtype.kind in "iu" and (np.diff(self.steps, prepend=0) > 0).all()
@@ -113,7 +119,7 @@ class Recording(Candidates):
         rounds: Any,
         targets: Targets,
         scoring: Scoring,
-        test_margins: Sequence[Array] | None = None,
+        test_margins: TestMargins = None,
         classes: Array | None = None,
     ) -> Recording:
         """A recording of parts that have been checked already."""
@@ -125,10 +131,13 @@ class Recording(Candidates):
     @classmethod
     def joined(cls, parts: Sequence[Recording], scoring: Scoring) -> Recording:
         """The checkpoints of recordings that share their rows, each part on paths of its own."""
-        shapes = {part.test_margins and part.test_margins[0].shape for part in parts}
-        tests = None
-        if len(shapes) == 1 and None not in shapes:
-            tests = [margins for part in parts for margins in part.test_margins or []]
+
+        def tests() -> list[Array] | None:
+            shapes = {part.test_margins and part.test_margins[0].shape for part in parts}
+            if len(shapes) > 1 or None in shapes:
+                return None
+            return [margins for part in parts for margins in part.test_margins or []]
+
         classes = next((part.classes for part in parts if part.classes is not None), None)
         margins = [margins for part in parts for margins in part.margins]
         rounds = np.concatenate([part.rounds for part in parts])
@@ -136,6 +145,9 @@ class Recording(Candidates):
         joined.rounds, joined.costs = rounds, np.concatenate([part.costs for part in parts])
         starts = np.cumsum([0] + [part.paths.max() + 1 for part in parts[:-1]])
         joined.paths = np.concatenate([p.paths + s for p, s in zip(parts, starts, strict=True)])
+        joined.inexact = np.concatenate(
+            [np.zeros(len(part), bool) if part.inexact is None else part.inexact for part in parts]
+        )
         if all(part._losses is not None and part.scoring.loss == scoring.loss for part in parts):
             joined._losses = np.concatenate([part.losses for part in parts])
         return joined
@@ -173,6 +185,8 @@ class Recording(Candidates):
             margins = [scoring.link.inverse(values.astype(float)) for values in margins]
             tests = tests and [scoring.link.inverse(values.astype(float)) for values in tests]
         tests = tests and (self.test_margins or []) + tests
+        if self.inexact is not None:
+            self.inexact = np.r_[self.inexact, np.zeros(len(margins), bool)]
         self._set(self.margins + margins, steps, self.targets, scoring, tests, self.classes)
         for name, measure in (("_losses", "losses"), ("_scores", "scores")):
             if (known := getattr(self, name)) is not None:
@@ -197,6 +211,27 @@ class Recording(Candidates):
     def predictions(self) -> Array:
         """The validation margins as one array of shape (checkpoints, rows[, outputs])."""
         return np.array(self.margins)
+
+    @property
+    def test_margins(self) -> list[Array] | None:
+        if callable(self._tests):
+            self._tests = self._tests()
+        return None if self._tests is None else list(self._tests)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tests": self.test_margins}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_tests": state.pop("test_margins", None)} | state)
+
+    def __copy__(self) -> Recording:
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    def _derive_tests(self, change: Callable[[list[Array]], list[Array]]) -> None:
+        source = copy.copy(self)
+        self._tests = lambda: source.test_margins and change(source.test_margins)
 
     @property
     def test_predictions(self) -> Array | None:
@@ -256,19 +291,19 @@ class Recording(Candidates):
     def _keep(self, indices: Array) -> None:
         self.steps = self.steps[indices]
         self.margins = [self.margins[k] for k in indices]
-        self.test_margins = self.test_margins and [self.test_margins[k] for k in indices]
+        self._derive_tests(lambda tests: [tests[k] for k in indices])
 
     def on_responses(self) -> Recording:
         converted, link = super().on_responses(), self.scoring.link
         converted.margins = [link(margins.astype(float)) for margins in self.margins]
-        converted.test_margins = self.test_margins and [link(m) for m in self.test_margins]
+        converted._derive_tests(lambda tests: list(map(link, tests)))
         return converted
 
     def with_rows(self, margins: list[Array], targets: Targets) -> Recording:
         """The same checkpoints on other rows."""
         other = copy.copy(self)
         other.margins, other.targets, other.n_rows = margins, targets, len(targets)
-        other.scoring, other.test_margins = self.scoring.for_other_rows(), None
+        other.scoring, other._tests = self.scoring.for_other_rows(), None
         other._losses = other._scores = None
         return other
 

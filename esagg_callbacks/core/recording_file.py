@@ -30,15 +30,16 @@ def save_recording(recording: Recording, path: archive.PathLike) -> None:
     loss, metric = scoring.loss, scoring.metric
     manifest = {
         "loss": None if loss.function else [loss.name, loss.parameters, loss.class_weights],
+        "output_weights": loss.output_weights,
         "metric": metric and {"name": metric.name, "named": metric.named},
         "link": asdict(scoring.link),
         "classes": None if recording.classes is None else recording.classes.tolist(),
         "raw": recording._raw,
         "stop": patience and {"rounds": int(patience.rounds), "growth": float(patience.growth)},
     }
-    names = ("predictions", "test_predictions", "steps", "rounds", "paths", "costs")
+    names = ("predictions", "test_predictions", "steps", "rounds", "paths", "costs", "inexact")
     arrays = {name: getattr(recording, name) for name in names} | {
-        name: getattr(recording.targets, name) for name in ("y", "weight", "group")
+        name: getattr(recording.targets, name) for name in ("y", "weight", "group", "grades")
     }
     files = {f"{name}.npy": _npy(array) for name, array in arrays.items() if array is not None}
     archive.save(path, "recording", manifest, files)
@@ -52,9 +53,9 @@ def load_recording(
             name.removesuffix(".npy"): np.load(io.BytesIO(content), allow_pickle=False)
             for name, content in files.items()
         }
-        targets = Targets(arrays["y"], arrays.get("weight"), arrays.get("group"))
+        targets = Targets(arrays["y"], *map(arrays.get, ("weight", "group", "grades")))
         margins, link = arrays["predictions"], Link(**manifest["link"])
-        parts = _loss(manifest["loss"], loss), link, metric or _metric(manifest["metric"])
+        parts = _loss(manifest, loss), link, metric or _metric(manifest["metric"])
         scoring = Scoring.checked(*parts, margins[0], targets) if len(margins) else Scoring(*parts)
         classes = manifest["classes"] and np.array(manifest["classes"])
         tests = arrays.get("test_predictions")
@@ -62,6 +63,7 @@ def load_recording(
         recording.rounds, recording.paths, recording.costs = (
             arrays[name] for name in ("rounds", "paths", "costs")
         )
+        recording.inexact = arrays.get("inexact")
         recording._raw = manifest["raw"]
         recording._progress = Progress(manifest["stop"] and Patience(**manifest["stop"]))
         return recording
@@ -69,13 +71,16 @@ def load_recording(
     return archive.load(path, "recording", max_bytes, build)
 
 
-def _loss(saved: list[Any] | None, given: Any) -> Loss:
+def _loss(manifest: dict[str, Any], given: Any) -> Loss:
     if given is not None:
         return parse_loss(given)
-    if saved is None:
+    if (saved := manifest["loss"]) is None:
         raise ValueError("its loss was a function, which is not saved. Pass loss= again.")
     name, parameters, class_weights = saved
-    return Loss(name, tuple(parameters), class_weights and tuple(class_weights))
+    output_weights = tuple(map(tuple, manifest.get("output_weights") or ())) or None
+    return Loss(
+        name, tuple(parameters), class_weights and tuple(class_weights), None, output_weights
+    )
 
 
 def _metric(saved: dict[str, Any] | None) -> Metric | None:

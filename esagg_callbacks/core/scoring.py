@@ -42,6 +42,8 @@ class Objective:
         parsed = parse_loss(loss)
         if parsed.name == "log_loss" and outputs > 1 and self.task != "multilabel":
             parsed = Loss("multi_log_loss")
+        if self.loss is not None and parsed == Loss(self.loss.name) and parsed.name == "gaussian":
+            return self  # whose parameter says what the model's second output is
         if self.loss is not None or self.link != IDENTITY:
             return replace(self, loss=parsed)
         classification = "multiclass" if outputs > 1 else "binary"
@@ -122,6 +124,11 @@ class Scoring:
     @property
     def sign(self) -> int:
         return self.metric.sign if self.metric else 1
+
+    @property
+    def guards_loss(self) -> bool:
+        """Whether the metric may see only ranks or labels, while the model's scale matters too."""
+        return self.metric is not None and not self.metric.is_loss and not self.loss.couples_rows
 
     @property
     def exact_derivatives(self) -> bool:

@@ -11,6 +11,8 @@ from .stacking import stack
 _GREEDY_STEPS = 30
 _GREEDY_PATIENCE = 3
 _GREEDY_POOL = 60
+_GUARDED_STEPS = 4
+_GUARDED_LENGTHS = (0.75, 0.5, 0.25, 0.1)
 
 # Tuned with the accuracy benchmark, on other seeds than it reports. See docs/accuracy.md.
 _WINDOW_REACH = 1.0  # in log rounds, to either side
@@ -20,12 +22,16 @@ _TRIM_SHARE = 0.02  # of the gain over the best checkpoint
 _SLIGHT_SHARE = 0.02  # of the weight, below which a path is not worth its trees
 
 
+def _pool(candidates: Candidates) -> Array:
+    """Rows of weights for single checkpoints: the best, and a bounded spread of the others."""
+    count = len(candidates)
+    spread = np.linspace(0, count - 1, min(count, _GREEDY_POOL)).round()
+    return (np.union1d(spread, candidates.scores.argmin())[:, None] == np.arange(count)) * 1.0
+
+
 def greedy(candidates: Candidates) -> Array:
     """Forward selection with replacement on the metric, from the best checkpoint."""
-    count = len(candidates)
-    first = candidates.scores.argmin()
-    pool = np.union1d(np.linspace(0, count - 1, min(count, _GREEDY_POOL)).round(), first)
-    additions = (pool[:, None] == np.arange(count)).astype(float)
+    first, additions = candidates.scores.argmin(), _pool(candidates)
     best = picks = candidates.one_hot(first)
     best_score, best_size = candidates.scores[first], 1
     for size in range(2, _GREEDY_STEPS + 1):
@@ -46,18 +52,45 @@ def _first_lowest(scores: Array) -> int:
 def auto(candidates: Candidates) -> Array:
     """Stack, lean towards a smooth window where the evidence is thin, and drop an idle tail.
 
-    The result is never worse in the metric than the best checkpoint.
+    The result is never worse in the metric than the best checkpoint. Where the metric may be blind
+    to the scale of the margins, it is no worse in the loss either.
     """
     stacked = stack(candidates, tolerance=1e-5)
     window = _window(candidates, stacked)
     excess, error = candidates.compare(window, stacked)
     doubt = _SHRINKAGE * error * error
     share = doubt / (doubt + excess * excess) if 0 < doubt < np.inf else 0.0
-    for weights in (share * window + (1 - share) * stacked, stacked):
-        if (score := candidates.score_of(weights)) <= candidates.scores.min():
+    regularised, best = share * window + (1 - share) * stacked, candidates.scores.argmin()
+    guards_loss = candidates.scoring.guards_loss
+    for weights in (regularised, stacked):
+        if guards_loss and candidates.loss_of(weights) > candidates.losses[best]:
+            continue
+        if (score := candidates.score_of(weights)) <= candidates.scores[best]:
             return _trim(candidates, weights, score)
-    weights = greedy(candidates)
+    weights = _guarded(candidates, regularised) if guards_loss else greedy(candidates)
     return _trim(candidates, weights, candidates.score_of(weights))
+
+
+def _guarded(candidates: Candidates, goal: Array) -> Array:
+    """From the best checkpoint, lower the loss by steps that do not lose on the metric.
+
+    Searching on AUC itself would favour the first rounds, which shrink every probability to the
+    base rate and leave the ranking as it is.
+    """
+    best = candidates.scores.argmin()
+    weights, loss = candidates.one_hot(best), candidates.losses[best]
+    goals = np.vstack([goal, _pool(candidates)])
+    for _ in range(_GUARDED_STEPS):
+        trials = np.vstack([weights + length * (goals - weights) for length in _GUARDED_LENGTHS])
+        losses = candidates.blend_losses(trials)
+        lower = (k for k in losses.argsort(kind="stable") if losses[k] < loss - 1e-9 * abs(loss))
+        step = next(
+            (k for k in lower if candidates.score_of(trials[k]) <= candidates.scores[best]), None
+        )
+        if step is None:
+            break
+        weights, loss = trials[step], losses[step]
+    return weights
 
 
 def _window(candidates: Candidates, stacked: Array) -> Array:
@@ -76,6 +109,17 @@ def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
     """Cut each path's last weights while that costs next to nothing, then drop slight paths."""
     best = candidates.scores.min()
     allowed = score + _TRIM_SHARE * max(best - score, 0)
+    allowed_loss = np.inf
+    if candidates.scoring.guards_loss:
+        loss = candidates.loss_of(weights)
+        allowed_loss = loss + _TRIM_SHARE * (candidates.losses[candidates.scores.argmin()] - loss)
+
+    def scores_of(blends: Array) -> Array:
+        scores = candidates.blend_scores(blends)
+        if allowed_loss < np.inf:
+            scores[candidates.blend_losses(blends) > allowed_loss] = np.inf
+        return scores
+
     for path in candidates.each_path():
         used = np.flatnonzero(weights[path])
         low, high, start = used.min(initial=len(path)), used.max(initial=0), weights
@@ -87,12 +131,12 @@ def _trim(candidates: Candidates, weights: Array, score: float) -> Array:
             cuts[0, path[middle]] = start[path[middle:]].sum()
             cuts = cuts[cuts.any(axis=1)]
             cuts /= cuts.sum(axis=1, keepdims=True)
-            if (scores := candidates.blend_scores(cuts)).min() <= allowed:
+            if (scores := scores_of(cuts)).min() <= allowed:
                 weights, high = cuts[_first_lowest(scores)], middle
             else:
                 low = middle + 1
     shares = np.bincount(candidates.paths, weights)[candidates.paths]
     major = np.where(shares < min(_SLIGHT_SHARE, shares.max()), 0, weights)
-    if (major != weights).any() and candidates.score_of(major / major.sum()) <= best:
+    if (major != weights).any() and scores_of(major[None] / major.sum())[0] <= best:
         return major / major.sum()
     return weights

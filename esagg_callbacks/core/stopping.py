@@ -31,6 +31,11 @@ StopLike: TypeAlias = Patience | str | None
 AUTO = Patience(50, growth=1.0)
 
 
+def for_metric(patience: Patience | None, guards_probabilities: bool) -> Patience | None:
+    """Past early stopping's end, a rank metric's best round is often a lucky, overconfident one."""
+    return Patience(AUTO.rounds) if patience is AUTO and guards_probabilities else patience
+
+
 def parse_stop(stop: StopLike) -> Patience | None:
     if stop is None or isinstance(stop, Patience):
         return stop

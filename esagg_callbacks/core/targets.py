@@ -22,6 +22,7 @@ class Targets:
     y: Array
     weight: Array | None = None
     group: Array | None = None
+    grades: Array | None = None  # the labels as given, where `y` only says which are positive
 
     def __len__(self) -> int:
         return len(self.y)
@@ -29,7 +30,13 @@ class Targets:
     def take(self, rows: Array | slice) -> Targets:
         weight = None if self.weight is None else self.weight[rows]
         group = None if self.group is None else np.unique(self.group[rows], return_inverse=True)[1]
-        return Targets(self.y[rows], weight, group)
+        return Targets(
+            self.y[rows], weight, group, None if self.grades is None else self.grades[rows]
+        )
+
+    @property
+    def relevance(self) -> Array:
+        return self.y if self.grades is None else self.grades
 
     @property
     def weight_or_ones(self) -> Array:
@@ -89,7 +96,9 @@ def join_targets(parts: Sequence[Targets]) -> Targets:
     if parts[0].group is not None:
         starts = np.cumsum([0] + [part.queries.max() + 1 for part in parts[:-1]])
         group = np.concatenate([p.queries + s for p, s in zip(parts, starts, strict=True)])
-    return Targets(np.concatenate([part.y for part in parts]), weight, group)
+    graded = any(part.grades is not None for part in parts)
+    grades = np.concatenate([part.relevance for part in parts]) if graded else None
+    return Targets(np.concatenate([part.y for part in parts]), weight, group, grades)
 
 
 def encode_labels(y: Array, classes: Array) -> Array:

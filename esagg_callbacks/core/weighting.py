@@ -175,12 +175,21 @@ class Recipe:
                 "No checkpoint has a finite validation loss: the run diverged, or the "
                 "predictions hold NaN or infinite values."
             )
-        candidates = self.blended(candidates)
-        sets = [usable]
-        if self.max_rounds is not None:
+        candidates, rule = self.blended(candidates), parse_weighting(self.weighting)
+        singles = []
+        scores_blends = not isinstance(rule, Streaming) and rule not in (_best, _inverse_rank)
+        if scores_blends and candidates.inexact is not None and candidates.inexact[usable].any():
+            # A checkpoint whose margins are only bounds has a known score, but its blends do not.
+            within = usable[candidates.costs[usable] <= (self.max_rounds or np.inf)]
+            if len(within):
+                singles = [within[[candidates.scores[within].argmin()]]]
+                usable = within[~candidates.inexact[within]]
+        sets = [usable] if len(usable) else []
+        if self.max_rounds is not None and sets:
             sets = [usable[s] for s in affordable_sets(candidates.select(usable), self.max_rounds)]
+        sets += singles
         options = np.zeros((len(sets), len(candidates)))
         for option, indices in zip(options, sets, strict=True):
-            found = parse_weighting(self.weighting)(candidates.select(indices))
+            found = rule(candidates.select(indices))
             option[indices] = shares("The weighting's result", found, len(indices))
         return options[candidates.blend_scores(options).argmin() if len(sets) > 1 else 0]

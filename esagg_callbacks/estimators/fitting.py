@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import joblib
@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from ..aggregation import join_runs
 from ..booster import AggregatedBooster
 from ..core.checks import Array
+from ..core.folds import fold_shares
 from ..core.weighting import Recipe
 from ..member import Member
 from ..runs import Run
@@ -57,6 +58,7 @@ class Fitting:
     deadline: float
     n_jobs: int | None
     verbose: bool
+    _cancelled: list[bool] = field(default_factory=list)
 
     def _in_parallel(self, function: Callable[..., Any], tasks: list[Any], label: str) -> list[Any]:
         """Members side by side, and cores that are left over as threads of each."""
@@ -66,8 +68,14 @@ class Fitting:
         calls = (joblib.delayed(function)(*task, threads) for task in tasks)
         # Dask's backend cannot hand over results one by one.
         return_as = "generator" if local and self.verbose else "list"
-        results = joblib.Parallel(self.n_jobs, prefer="threads", return_as=return_as)(calls)
-        return list(tqdm(results, label, len(tasks), unit="member") if self.verbose else results)
+        try:
+            results = joblib.Parallel(self.n_jobs, prefer="threads", return_as=return_as)(calls)
+            return list(
+                tqdm(results, label, len(tasks), unit="member") if self.verbose else results
+            )
+        except BaseException:
+            self._cancelled.append(True)  # Ctrl-C reaches only this thread
+            raise
 
     def _trainers(
         self, portfolio: Portfolio, schemas: list[Schema], stretch: float
@@ -75,6 +83,7 @@ class Fitting:
         """One for each member. Those that can share their rows do."""
         options = self.options | {"schedule": portfolio.schedule}
         keys = [(spec.framework, s) for spec, s in zip(portfolio.members, schemas, strict=True)]
+        shares = fold_shares([(a.places, b.places) for a, b in self.data.splits])
         trainers: list[Trainer] = []
         for key in keys:
             if (first := keys.index(key)) < len(trainers):
@@ -82,7 +91,16 @@ class Fitting:
                 continue
             rows = self.data.rows_for(*key, self.refit)
             trainers.append(
-                Trainer(key[1], *rows, self.labels, options, portfolio.patience, stretch)
+                Trainer(
+                    key[1],
+                    *rows,
+                    self.labels,
+                    options,
+                    portfolio.patience,
+                    stretch,
+                    shares,
+                    self._cancelled,
+                )
             )
         return trainers
 

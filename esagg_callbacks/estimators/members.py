@@ -8,7 +8,6 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +68,8 @@ class Trainer:
     options: dict[str, Any]  # for the callback
     patience: Patience
     stretch: float  # a refit's rounds over its twin's
+    shares: list[float]  # of each split in a model that is not refitted
+    cancelled: list[bool]  # filled to end the runs in other threads
 
     def _run(self, spec: Spec, job: Job) -> Run:
         estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
@@ -76,7 +77,7 @@ class Trainer:
         if callback._live is None and callback._finished is None:
             raise TypeError(f"{type(estimator).__name__}.fit did not pass its callbacks on.")
         run: Run = callback._run(fitted, None)
-        if run.further_out is not None:
+        if (inexact := run.recording.inexact) is not None and inexact.any():
             run = callback._run(fitted, job.valid.X)
         ((fold,),) = run.paths
         run = replace(run, paths=[[replace(fold, trees=fold.trees.with_schema(self.schema))]])
@@ -109,7 +110,11 @@ class Trainer:
         seed: int,
         **options: Any,
     ) -> Job:
-        callback = partial(_CALLBACKS[spec.framework], **self.options | options)
+        def callback(*valid: Any) -> Any:
+            made = _CALLBACKS[spec.framework](*valid, **self.options | options)
+            made._cancelled = self.cancelled
+            return made
+
         classes = 0 if self.labels is None else len(self.labels)
         labels = self.labels if spec.is_given else None
         return Job(*split, classes, labels, self.schema, callback, rounds, threads, seed)
@@ -141,7 +146,7 @@ class Trainer:
         rounds = run.recording.rounds
         pace = (time.time() - started) / (rounds[-1] * len(self.splits[0][0].y))
         others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]
-        return Trained(spec, seed, _pooled([run, *others]) if others else run, pace)
+        return Trained(spec, seed, _pooled([run, *others], self.shares) if others else run, pace)
 
     def refit(self, trained: Trained, weights: Array, threads: int) -> Member | None:
         """The member trained on all rows, with its taper; None if it cannot be trusted."""
@@ -169,7 +174,7 @@ def keep_validated(trained: Trained, reason: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def _pooled(runs: Sequence[Run]) -> Run:
+def _pooled(runs: Sequence[Run], shares: list[float]) -> Run:
     parts: list[Any] = [run.recording for run in runs]
     margins = [np.concatenate(each) for each in zip(*(part.margins for part in parts), strict=True)]
     targets = join_targets([part.targets for part in parts])
@@ -178,5 +183,6 @@ def _pooled(runs: Sequence[Run]) -> Run:
         metric = pooled([part.scoring.metric for part in parts], [part.targets for part in parts])
         scoring = replace(scoring, metric=metric)
     recording = Recording.of(margins, parts[0].rounds, targets, scoring)
-    recording.costs = recording.rounds * len(runs)
-    return Run(recording, [[run.paths[0][0] for run in runs]])
+    recording.costs = recording.rounds * np.count_nonzero(shares)
+    pairs = zip(runs, shares, strict=True)
+    return Run(recording, [[replace(run.paths[0][0], share=share) for run, share in pairs]])

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from ..core.checks import Array, flat_column
+from ..core.links import link_between
 from ..core.metrics import Metric
 from ..core.scoring import CLASSIFICATION, Objective
 from ..core.targets import Targets, make_targets
@@ -71,6 +72,8 @@ class Trees(ABC):
     n_rounds: int
     threads: int | None = None
     extrapolates = False  # linear leaves, which are not bounded by the training labels
+    weighs_validation = False  # its metrics carry training's class weights
+    cut_short = False  # early stopping has removed the rounds after the best
     rescales_rounds = False  # DART: a prefix of the final model is not an earlier model
 
     @classmethod
@@ -97,6 +100,14 @@ class Trees(ABC):
     @abstractmethod
     def trained_metric(self) -> Metric | None:
         """The metric that the user gave the framework, unless it is the objective's own."""
+
+    @abstractmethod
+    def reference_metric(self, X: Any) -> Metric | None:
+        """That metric, or else the objective's own, as the framework itself computes it."""
+
+    @abstractmethod
+    def own_output(self, data: Any) -> tuple[Array, Array] | None:
+        """Some margins, and what the framework makes of them where it applies a link."""
 
     @abstractmethod
     def carried(self, X: Any) -> Carried: ...
@@ -142,6 +153,31 @@ class Trees(ABC):
                 "its checkpoints. Train with the callback, which records them."
             )
         return Prefix(rounds)
+
+    def with_checked_link(self: T, data: Any) -> T:
+        objective = checked_link(self.facts.objective, self.own_output(data), self.framework)
+        return self.having(objective=objective)
+
+    def could_be_custom(self) -> bool:
+        """Whether a custom objective would have left the same record as this model's."""
+        return False
+
+    def blank_rows(self) -> Any:
+        """Rows for asking a model about itself."""
+        rows = np.zeros((2, self.facts.schema.count))
+        rows[1] = np.nan
+        return self.having(schema=Schema(self.facts.schema.count), needs_offset=False).prepare(
+            rows, None
+        )
+
+    def starts_like(self, other: Trees) -> bool:
+        """Whether the rounds that both models hold are the same."""
+        ours, theirs = ((t.framework, t.facts.schema.count, t.facts.outputs) for t in (self, other))
+        if ours != theirs:
+            return False
+        rounds = [min(self.n_rounds, other.n_rounds)]
+        a, b = (next(trees.cumulative(trees.blank_rows(), rounds)) for trees in (self, other))
+        return bool(np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True))
 
     def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
         """The objective, with class weights that only the counts of the classes can tell."""
@@ -238,6 +274,20 @@ class Converted(NamedTuple):
 
     features: Any
     offset: Array | float
+
+
+def checked_link(
+    objective: Objective, sample: tuple[Array, Array] | None, framework: str
+) -> Objective:
+    """The framework's own output decides, so that a release newer than ours cannot mislead us."""
+    if (
+        link := objective.link if sample is None else link_between(*sample, objective.link)
+    ) is None:
+        raise ValueError(
+            f"The objective {objective.name!r} is not supported: {framework} turns its margins "
+            "into predictions in a way that we do not know."
+        )
+    return replace(objective, link=link)
 
 
 def require_equal(what: str, values: Sequence[Any]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from ..core.checks import Array
 from ..core.links import Link
 from ..core.metrics import Metric
+from ..core.recorder import Checkpoint
 from ..core.scoring import Objective
 from ..core.stopping import Progress
 from ..core.targets import Targets
@@ -24,6 +25,7 @@ DISTRIBUTED = (
     "Train without it, then call esagg_callbacks.dask.aggregate(fitted, X_valid, y_valid), "
     "or esagg_callbacks.aggregate on the fitted booster."
 )
+_WITHOUT_CALLBACK = "Train without it, and call esagg_callbacks.aggregate on the fitted model."
 
 
 class Wishes(NamedTuple):
@@ -35,6 +37,7 @@ class Wishes(NamedTuple):
     metric: Metric | None
     maximize: bool | None
     stops: bool
+    callback: Any
 
 
 class FoldState(NamedTuple):
@@ -51,7 +54,10 @@ class Watcher(ABC):
     targets: Targets  # of all folds, one after another
     metric: Metric | None
     follows_log: bool  # whether `logged_score` speaks for `metric`
+    # The framework's own evaluation of what it logs, where our metric is meant to be that.
+    reference: Metric | None = None
     outputs: int
+    shares: list[float]  # of each fold in the model
     labels: Array | None = None
 
     @abstractmethod
@@ -69,8 +75,9 @@ class Watcher(ABC):
     def capture(self) -> Array:
         """A copy of the validation scores, on the scale on which the framework holds them."""
 
-    def to_margins(self, scores: Array) -> Array:
-        return scores
+    def with_margins(self, checkpoint: Checkpoint) -> Checkpoint:
+        """From a checkpoint that holds what `capture` gave."""
+        return checkpoint
 
     @abstractmethod
     def states(self) -> list[FoldState]: ...
@@ -83,12 +90,11 @@ class Watcher(ABC):
     def stop(self, progress: Progress) -> None:
         """Leave the booster as the framework's own early stopping would."""
 
-    def saturated(self, margins: Array) -> Array | bool:
-        """Where recorded margins are only a bound on the true ones."""
-        return False
+    @abstractmethod
+    def fold_targets(self) -> list[Targets]: ...
 
-    def validation_data(self, X_valid: Any) -> list[Any] | None:
-        """Each fold's prepared validation rows, for a replay, if they are to be had."""
+    def validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
+        """Each fold's validation features and offset, for a replay, if they are to be had."""
         return None
 
     def prefixes(self, trees: Trees, fold: int, states: Sequence[FoldState]) -> list[Prefix]:
@@ -99,17 +105,33 @@ class Watcher(ABC):
         return [Prefix(s.rounds, 1.0, np.asarray(s.scales) / final[: s.rounds]) for s in states]
 
 
-def caller_locals(module: str, *functions: str) -> dict[str, Any]:
-    """The variables of the framework's training function, from which we are being called.
+def caller_locals(module: str, functions: str, names: str) -> dict[str, Any] | None:
+    """Variables of the framework's function from which we are being called; None if we are not.
 
-    No framework shows a callback everything that it needs, such as XGBoost's `evals`.
+    No framework shows a callback everything that it needs, such as XGBoost's `evals`. Both lists
+    are separated by spaces.
     """
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name in functions and frame.f_globals.get("__name__") == module:
-            return dict(frame.f_locals)
+        if frame.f_code.co_name in functions.split() and frame.f_globals.get("__name__") == module:
+            found = dict(frame.f_locals)
+            if lacking := [name for name in names.split() if name not in found]:
+                raise RuntimeError(
+                    f"{module}.{frame.f_code.co_name} lacks the variables {lacking}, which the "
+                    f"callback must read, so this release is not supported. {_WITHOUT_CALLBACK}"
+                )
+            return found
         frame = frame.f_back
-    return {}
+    return None
+
+
+def training_locals(module: str, functions: str, names: str) -> dict[str, Any]:
+    if (found := caller_locals(module, functions, names)) is None:
+        raise RuntimeError(
+            f"The callback works only inside {module}'s {' or '.join(functions.split())}, whose "
+            f"arguments it must read. {_WITHOUT_CALLBACK}"
+        )
+    return found
 
 
 def is_rebuilt_copy(labels: Any, training_labels: Any, scores: Iterable[Array]) -> bool:
@@ -171,6 +193,6 @@ def _mean_over_folds(
     name: str, evaluators: Transient, ends: Array, margins: Array, targets: Targets, link: Link
 ) -> float:
     if evaluators.value is None:
-        raise ValueError(f"The metric function {name!r} did not survive pickling. Pass metric=.")
+        raise ValueError(f"The metric {name!r} did not survive pickling. Pass metric=.")
     parts = zip(evaluators.value, np.split(margins, ends), strict=True)
     return float(np.mean([evaluate(part) for evaluate, part in parts]))

@@ -23,7 +23,18 @@ class Case(NamedTuple):
         return f"{self.recording.steps[self.path[place]]:g}"
 
 
+def _cut_short(case: Case) -> str | None:
+    if not case.recording.cut_short:
+        return None
+    return (
+        f"Early stopping has cut the model at its best round, {case.step(-1)}, and most of the "
+        "gain lies in the rounds after it. Train with the callback instead, or keep all the trees."
+    )
+
+
 def _not_converged(case: Case) -> str | None:
+    if case.recording.cut_short:
+        return None
     rounds, scores = case.recording.rounds[case.path], case.recording.scores[case.path]
     earlier = scores[rounds <= 0.8 * rounds[-1]]
     if rounds[case.best] < 0.95 * rounds[-1] or not len(earlier):
@@ -117,6 +128,7 @@ def _sparse_schedule(case: Case) -> str | None:
 
 
 _CHECKS: dict[str, Callable[[Case], str | None]] = {
+    "cut_short": _cut_short,
     "not_converged": _not_converged,
     "small_validation": _small_validation,
     "curves_disagree": _curves_disagree,

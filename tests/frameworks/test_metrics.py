@@ -189,13 +189,12 @@ def test_auc_takes_over_where_even_the_weighted_loss_collapses(online):
 
 
 @pytest.mark.parametrize("online", [False, True])
-def test_saturated_probabilities_are_replayed_or_asked_for(online):
+def test_saturated_probabilities_are_replayed_on_request(online):
     data = make_data("rare", rows=(6000, 4000, 10))
     params = {"objective": "binary", "is_unbalance": True, "learning_rate": 1.0}
     options = {"schedule": [2, 3, 5, 8, 13], "online": online, "weighting": "uniform"}
     run = train("lightgbm", data, params, **options)
-    with pytest.raises(ValueError, match=r"saturated.*X_valid="):
-        run.aggregate()
+    assert np.ptp(run.aggregate().weights) < 1e-12
     with pytest.raises(ValueError, match="validation rows"):
         run.aggregate(X_valid=data.valid.X[::-1])
     replayed = run.aggregate(X_valid=data.valid.X)

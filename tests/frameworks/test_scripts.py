@@ -142,7 +142,7 @@ def test_model_does_not_change_when_its_booster_does(framework):
 def test_wrapper_keeps_string_labels(framework, task):
     data = make_data(task)
     valid = data.valid.X, NAMES[data.valid.y]
-    callback = make_callback(framework, valid, X_test=data.test.X)
+    callback = make_callback(framework, valid, X_test=data.test.X, stop=None)
     kind = lgb.LGBMClassifier if framework == "lightgbm" else catboost.CatBoostClassifier
     wrapper = kind(
         n_estimators=30, **{k: v for k, v in BASE[framework].items() if k != "min_data_in_leaf"}
@@ -173,7 +173,7 @@ def test_xgboost_wrapper_clones_and_pickles_with_its_callback():
     model = wrapper.callbacks[0].aggregate(wrapper)
     assert_keeps_what_was_weighted(model, data.valid.X)
     restored = pickle.loads(pickle.dumps(wrapper)).callbacks[0].aggregate()
-    assert_close(restored.test_predictions, model.predict(data.test.X))
+    assert_close(restored.predict(data.test.X), model.test_predictions)
     best = wrapper.callbacks[0].aggregate(weighting="best")
     assert_close(wrapper.predict_proba(data.test.X), best.predict(data.test.X))
     for unused in (original, clone(wrapper).callbacks[0]):
@@ -241,7 +241,7 @@ def test_wrapper_with_a_custom_objective_stops_on_the_loss_and_keeps_its_labels(
 
 
 def test_multi_label_wrapper_predicts_its_labels():
-    data, callback = make_data("multilabel"), esagg.XGBoostCallback()
+    data, callback = make_data("multilabel"), esagg.XGBoostCallback(stop=None)
     wrapper = xgb.XGBClassifier(n_estimators=10, callbacks=[callback])
     wrapper.fit(data.train.X, data.train.y, eval_set=[(data.valid.X, data.valid.y)], verbose=False)
     model = callback.aggregate(wrapper, start=10)

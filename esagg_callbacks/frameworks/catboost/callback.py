@@ -15,7 +15,7 @@ from ...core.metrics import Metric
 from ...core.targets import Targets, make_targets
 from ...trees.tables import is_pandas
 from ..trees import Carried
-from ..watcher import Transient, Wishes, caller_locals, choose_validation
+from ..watcher import Transient, Wishes, choose_validation, training_locals
 from .features import schema_of, with_spellings_of
 from .model import CatBoostTrees, pool_contents
 from .objectives import CUSTOM, described, is_maximized, metric_of, objective_of
@@ -47,15 +47,18 @@ class CatBoostWatcher:
     """Follows the logged metric, which is all that the stopping rule needs."""
 
     def __init__(self, info: Any, wishes: Wishes) -> None:
-        script = caller_locals("catboost.core", "_train")
+        script = training_locals(
+            "catboost.core", "_train", "self params train_pool test_pool init_model"
+        )
         params, train = script["params"], script["train_pool"]
         self.inherited = script["init_model"].tree_count_ if script["init_model"] else 0
-        self.estimator = Transient(caller_locals("catboost.core", "_fit")["self"])
+        self.estimator = Transient(script["self"])
+        self.pool = Transient()  # the validation set as CatBoost scored it
         self.scores: dict[int, float] = {}
         self.iteration = 0
         self.needs_offset = bool(np.size(train.get_baseline()))
         self.schema = schema_of(train)
-        given = caller_locals("catboost.core", "_fit").get("X")
+        given = training_locals("catboost.core", "_fit", "X")["X"]
         if is_pandas(given) or isinstance(given, list | np.ndarray):
             self.schema = with_spellings_of(self.schema, given)
         objective = objective_of(params).with_loss(wishes.loss, 1)
@@ -80,7 +83,9 @@ class CatBoostWatcher:
         elif self.valid_name is not None:
             self._name = self._logged_name(info.metrics[self.valid_name], params)
             maximize = is_maximized(self._name)
-            metric_of(params)
+        followed = self.metric if described(user_metric or "") == CUSTOM else metric_of(params)
+        on_classes = objective.loss is not None and objective.loss.on_classes
+        self.guards_probabilities = on_classes and followed is not None and not followed.is_loss
         self._sign = -1 if self.valid_name is not None and maximize else 1
         self.follows_log = self.valid_name is not None and wishes.metric is wishes.loss is None
 
@@ -107,6 +112,7 @@ class CatBoostWatcher:
         chosen = choose_validation(
             listed, lambda i: is_training(evals[places[i]]), wishes.valid_name, _HOW
         )
+        self.pool = Transient(evals[places[chosen]])
         if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
             self._contents = pool_contents(evals[places[chosen]])._replace(y=self._contents.y)
         return listed[chosen]
@@ -130,7 +136,7 @@ class CatBoostWatcher:
         return int(self.inherited + self.iteration)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"schema": None, "estimator": Transient()} | state)
+        vars(self).update({"schema": None, "estimator": Transient(), "pool": Transient()} | state)
 
     def check_test(self, X: Any, offset: Any) -> None:
         pool = X if isinstance(X, catboost.Pool) else None
@@ -156,15 +162,32 @@ class CatBoostWatcher:
         self.scores[self.rounds] = self._sign * values[-1]
         return self.scores[self.rounds]
 
-    def finish(self, fitted: Any, valid: Any) -> tuple[CatBoostTrees, Any, Carried]:
-        """The fitted model, the validation features, and what goes with them."""
+    def finish(self, fitted: Any, valid: Any, given: bool) -> tuple[CatBoostTrees, Any, Carried]:
+        """The fitted model, the validation features, and what goes with them.
+
+        `given` says that `valid` came as X_valid=, and so may be other rows.
+        """
         trees = CatBoostTrees.from_fitted(fitted, self.rounds)
+        trees = trees.with_schema(self.schema or trees.facts.schema)
         cut = trees.n_rounds < self.rounds
         unseen = trees.n_rounds - self.rounds  # a stopper listed before us hides the last round
         if unseen > 1 or (cut and not fitted.get_all_params()["use_best_model"]):
             raise ValueError(
                 f"This model has {trees.n_rounds} rounds, but the callback saw {self.rounds}. "
                 "Pass the model that was trained with it."
+            )
+        log = (
+            (fitted.get_evals_result() or {})
+            .get(self.valid_name, {})
+            .get(getattr(self, "_name", ""))
+        )
+        seen = self._sign * np.array(list(self.scores.values()))
+        if log and not (
+            len(log) >= len(seen) and np.allclose(log[: len(seen)], seen, 1e-6, 0, True)
+        ):
+            raise ValueError(
+                "This model is from another run than the callback recorded. Pass the model that "
+                "was trained with it."
             )
         if cut:
             warnings.warn(
@@ -173,12 +196,38 @@ class CatBoostWatcher:
                 "with use_best_model=False.",
                 stacklevel=4,
             )
-        X = valid if not isinstance(valid, tuple | list) else valid[0]
-        contents = (
-            self._contents._replace(offset=None) if isinstance(X, catboost.Pool) else self._contents
+        trees = trees.having(needs_offset=self.needs_offset)
+        X, y = (
+            valid
+            if isinstance(valid, tuple) or (not given and isinstance(valid, list))
+            else (valid, None)
         )
-        trees = trees.with_schema(self.schema or trees.facts.schema)
-        return trees.having(needs_offset=self.needs_offset), X, contents
+        contents = self._contents
+        if isinstance(X, catboost.Pool) and X.has_label():
+            contents = Carried()  # its own, whatever the order of its rows
+        elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
+            contents = contents._replace(offset=None)
+        elif given and y is not None:
+            contents = contents._replace(y=y)
+        return trees, X, contents
+
+    def require_logged(self, trees: CatBoostTrees, X: Any, offset: Any, targets: Targets) -> None:
+        """Other rows, another model or a metric that we misread would not give the logged score."""
+        round = max((each for each in self.scores if each <= trees.n_rounds), default=None)
+        pool = X if isinstance(X, catboost.Pool) and X.has_label() else self.pool.value
+        if round is None or (metric := trees.reference_metric(pool)) is None:
+            return
+        margins = next(trees.staged(trees.prepare(X, offset), [trees.prefix(round)]))
+        value = metric.function(margins, targets, trees.facts.objective.link)
+        if np.isfinite(logged := self.logged(round)[1]) and not np.isclose(
+            value, logged, rtol=1e-3
+        ):
+            raise ValueError(
+                f"In round {round} CatBoost logged {self._name} as {logged:g}, not {value:g}. "
+                "Pass the model that was trained with the callback, and as X_valid the validation "
+                "rows in their order. If they are, that metric is not supported: give the callback "
+                "metric=."
+            )
 
     def logged(self, round: int) -> tuple[str, float]:
         return self._name, self._sign * self.scores[round]

@@ -6,6 +6,7 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,13 +14,17 @@ import catboost
 import numpy as np
 
 from ...core.checks import Array, flat_column
+from ...core.links import Link
 from ...core.metrics import Metric
 from ...core.targets import Targets
 from ...trees.schema import Schema
 from ...trees.tables import is_pandas
 from ..trees import Carried, Facts, Prefix, Trees
+from ..watcher import Transient
 from .features import native_input, pool_arguments, schema_of, with_spellings_of
-from .objectives import metric_of, objective_of
+from .objectives import evaluated_by_catboost, followed_metric, metric_of, objective_of
+
+_ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
 
 
 class Pooled(NamedTuple):
@@ -36,6 +41,18 @@ def pool_contents(pool: catboost.Pool) -> Carried:
         pool.get_group_id_hash(),
         flat_column(baseline) if baseline.size else None,
     )
+
+
+def _evaluated_on_pool(
+    silent: Transient, pool: Transient, name: str, margins: Array, t: Targets, link: Link
+) -> float:
+    """A model whose leaves are zero predicts the baseline, so CatBoost can score any blend."""
+    if pool.value is None:
+        raise ValueError(f"The metric {name!r} did not survive pickling. Pass metric=.")
+    copy = pool.value.slice(np.arange(len(t)))
+    copy.set_baseline(margins[:, None])
+    values = silent.value.eval_metrics(copy, [name], ntree_end=1, thread_count=1)
+    return float(next(iter(values.values()))[0])
 
 
 def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
@@ -58,25 +75,38 @@ def _edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None
 class CatBoostTrees(Trees):
     framework = "catboost"
     file_suffix = "cbm"
+    weighs_validation = True
 
     def __init__(self, content: bytes, facts: Facts | None = None) -> None:
         self._content, self.native = content, _load(content)
         self.n_rounds = self.native.tree_count_
+        metadata = self.native.get_metadata()
+        if "params" not in metadata:  # a sum of models keeps only those of its parts
+            first = min((key for key in metadata if key.endswith(":params")), default=None)
+            if first is None:
+                raise ValueError("This CatBoost model does not record its objective.")
+            for key in ("params", "output_options"):
+                metadata[key] = metadata[first.removesuffix("params") + key]
+            _edit_params(self.native, "boosting_options", model_shrink_rate=0)
+            self._content = _serialized(self.native)
         self._params = self.native.get_all_params()
         self.facts = facts or self._read_facts()
 
     def _read_facts(self) -> Facts:
         objective = objective_of(self._params)
-        outputs = len(self.native.get_leaf_values()) // int(
-            self.native.get_tree_leaf_counts().sum()
-        )
         labels = np.array(np.asarray(self.native.classes_).tolist())
+        # With classes_count, a class that training lacked has an output but no leaf values.
+        outputs = len(labels) if objective.task == "multiclass" else self._leaf_size
         if objective.name == "custom" and len(labels):
             objective = replace(objective, task="multiclass" if outputs > 1 else "binary")
         coded = objective.task in ("binary", "multiclass") and len(labels) == max(outputs, 2)
         soft = objective.name == "CrossEntropy" or "target_border" in self._params
         schema = replace(self.own_schema(), labels=labels if coded and not soft else None)
         return Facts(objective, outputs, schema)
+
+    @property
+    def _leaf_size(self) -> int:
+        return len(self.native.get_leaf_values()) // int(self.native.get_tree_leaf_counts().sum())
 
     def own_schema(self) -> Schema:
         return schema_of(self.native)
@@ -86,6 +116,10 @@ class CatBoostTrees(Trees):
         if not isinstance(fitted, catboost.CatBoost) or not fitted.is_fitted():
             raise ValueError("Expected a fitted CatBoost model: call fit first.")
         trees = cls(_serialized(fitted))
+        trees.cut_short = (
+            bool(trees._params.get("use_best_model"))
+            and trees.n_rounds < trees._params["iterations"]
+        )
         if not trees._params.get("model_shrink_rate") or not trees._params.get("use_best_model"):
             return trees
         if trained_rounds is None:
@@ -129,6 +163,33 @@ class CatBoostTrees(Trees):
     def trained_metric(self) -> Metric | None:
         return metric_of(self._params)
 
+    def reference_metric(self, X: Any) -> Metric | None:
+        if followed_metric(self._params).startswith("Python"):
+            return None
+        metric = evaluated_by_catboost(self._params)
+        if not isinstance(X, catboost.Pool) or not X.has_label() or self.facts.outputs > 1:
+            return metric
+        if X.get_group_id_hash() is None and not X.num_pairs():
+            return metric
+        # Only a Pool knows its pairs and group weights, and it shows them to CatBoost alone.
+        silent = Transient(self.fold(np.zeros(1)).native)
+        name = metric.name
+        if name.startswith("QueryAUC") and "use_weights" not in name and np.ptp(X.get_weight()):
+            # Training uses the rows' weights for it, and `eval_metrics` only when told to.
+            name += f"{';' if ':' in name else ':'}use_weights=true"
+        function = partial(_evaluated_on_pool, silent, Transient(X), name)
+        return replace(metric, function=function, any_rows=False)
+
+    def own_output(self, data: Pooled) -> tuple[Array, Array] | None:
+        if self.facts.objective.name == "custom" or data.pool is None:
+            return None
+        model, margins = self.export(), self._call(data.pool, 0, 1)
+        options = {"ntree_end": 1, "thread_count": self.threads or -1}
+        if self.facts.classes is None:
+            return margins, model.predict(data.pool, **options)
+        p = model.predict_proba(data.pool, **options)
+        return margins, p[:, 1] if margins.ndim == 1 else p
+
     def _shrinkage(self, start: int, stop: int) -> float:
         """What training from round `start` to round `stop` multiplied the earlier model by."""
         if not (rate := self._params.get("model_shrink_rate", 0)):
@@ -150,6 +211,13 @@ class CatBoostTrees(Trees):
         if self.facts.objective.name == "SurvivalAft":  # which writes -1 for an open end
             return replace(targets, y=np.where(targets.y == -1, [0, np.inf], targets.y))
         return targets
+
+    def blank_rows(self) -> Pooled:
+        schema = self.facts.schema
+        if schema.places("embedding"):  # whose length the model does not tell
+            return Pooled(None, 0.0, 0.0)
+        row = ["nan" if place in schema.columns else np.nan for place in range(schema.count)]
+        return Pooled(catboost.Pool([row], **pool_arguments(schema)), 0.0, 0.0)
 
     def adapted_to(self, X: Any) -> CatBoostTrees:
         if isinstance(X, catboost.Pool):
@@ -195,7 +263,7 @@ class CatBoostTrees(Trees):
         total: Any = data.offset
         for start, stop in pairwise([0, *map(int, rounds)]):
             total = total + (self._call(data.pool, start, stop) - data.baseline)
-            yield total
+            yield np.where(total == -np.inf, _ABSENT_CLASS, total) if total.ndim > 1 else total
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
         data = self.prepare(X, offset)
@@ -210,7 +278,7 @@ class CatBoostTrees(Trees):
             model.shrink(len(factors))
         # Otherwise the unused trees stay, with zero leaves.
         padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
-        sizes = model.get_tree_leaf_counts().astype(int) * self.facts.outputs
+        sizes = model.get_tree_leaf_counts().astype(int) * self._leaf_size
         model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
         scale, bias = model.get_scale_and_bias()
         model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())

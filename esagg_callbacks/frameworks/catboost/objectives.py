@@ -84,16 +84,22 @@ def objective_of(params: dict[str, Any]) -> Objective:
 
 
 def is_maximized(description: str) -> bool:
+    # These checks take any AUC for a binary one, and refuse the types of the others.
+    description = "AUC" if description.startswith("AUC:") else description
     if not is_maximizable_metric(description) and not is_minimizable_metric(description):
         raise ValueError(f"CatBoost's metric {description!r} has no direction. Pass metric=.")
     return bool(is_maximizable_metric(description))
+
+
+def followed_metric(params: dict[str, Any]) -> str:
+    return described(params.get("eval_metric") or params.get("loss_function", "RMSE"))
 
 
 def metric_of(params: dict[str, Any]) -> Metric | None:
     """The built-in `eval_metric`, or None where it is the objective's own loss."""
     objective = objective_of(params)
     own = described(params.get("loss_function", "RMSE"))
-    description = described(params.get("eval_metric", own))
+    description = followed_metric(params)
     name = description.partition(":")[0]
     # That one weighs each output by how many of its labels are known, and our loss does not.
     is_loss = description == own and name != "MultiRMSEWithMissingValues"
@@ -101,12 +107,18 @@ def metric_of(params: dict[str, Any]) -> Metric | None:
         return None
     if description in _SUMMABLE and objective.link.name == "identity":
         return parse_metric(_SUMMABLE[description])
-    class_weights = objective.loss.class_weights if objective.loss else None
+    return evaluated_by_catboost(params)
+
+
+def evaluated_by_catboost(params: dict[str, Any]) -> Metric:
+    description, loss = followed_metric(params), objective_of(params).loss
     # Training obeys use_weights and its default, but `eval_metric` uses any weights it is given.
-    default = "false" if name in ("AUC", "QueryAUC") else "true"
+    default = "false" if description.partition(":")[0] == "AUC" else "true"
     weighted = options_of(description).get("use_weights", default).lower() == "true"
+    class_weights = loss.class_weights if loss else None
     function = partial(_evaluated_by_catboost, description, weighted, class_weights)
-    return Metric(description, function, is_maximized(description))
+    own = description == described(params.get("loss_function", "RMSE"))
+    return Metric(description, function, is_maximized(description), stands_for_loss=own)
 
 
 def _evaluated_by_catboost(
@@ -121,11 +133,8 @@ def _evaluated_by_catboost(
     weight = t.weight
     if class_weights is not None:
         weight = t.weight_or_ones * np.array(class_weights)[t.y.astype(int)]
-    options = (
-        {}
-        if weight is None or not weighted
-        else {"weight" if t.group is None else "group_weight": weight[rows]}
-    )
+    options = {"weight": weight[rows]} if weight is not None and weighted else {}
     if t.group is not None:
         options["group_id"] = t.group[rows]
-    return float(eval_metric(t.y[rows], margins[rows], description, thread_count=1, **options)[0])
+    y = np.where(np.isinf(t.y), -1, t.y)  # as SurvivalAft writes an open end
+    return float(eval_metric(y[rows], margins[rows], description, thread_count=1, **options)[0])

@@ -34,7 +34,9 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     params |= {"use_best_model": False, "thread_count": job.threads}
     params["iterations"] = job.rounds or (stated or [MAX_ROUNDS])[0]
     # Left automatic, the rate follows the rounds, and a refit would not match its taper.
-    params.setdefault("learning_rate", 0.1)
+    params["learning_rate"] = params.pop("eta", params.get("learning_rate", 0.1))
+    if "class_weights" not in params:  # the estimator has counted the classes
+        params.pop("classes_count", None)
     params.setdefault("allow_writing_files", False)
     if not params.keys() & {"random_seed", "random_state"}:
         params["random_seed"] = job.seed

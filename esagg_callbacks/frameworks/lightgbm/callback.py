@@ -9,10 +9,12 @@ from typing import Any
 import lightgbm as lgb
 import numpy as np
 
-from ...core.checks import Array
+from ...core.checks import Array, flat_column
+from ...core.folds import fold_shares
+from ...core.recorder import Checkpoint
 from ...core.scoring import Objective
 from ...core.stopping import Progress
-from ...core.targets import Targets, join_targets, make_targets
+from ...core.targets import Targets, encode_labels, join_targets, make_targets
 from ...trees.schema import Schema
 from ...trees.tables import as_table, is_pandas
 from ..trees import Trees
@@ -25,12 +27,14 @@ from ..watcher import (
     choose_validation,
     is_rebuilt_copy,
     script_metric,
+    training_locals,
 )
 from .fold import LiveFold, cached_scores
-from .model import dataset_contents, facts_of, outline_of
+from .model import LightGBMTrees, dataset_contents, dataset_features, outline_of
 from .objectives import (
     as_trained,
     balanced,
+    evaluated_by_lightgbm,
     first_metric_name,
     is_own_metric,
     metric_of,
@@ -40,6 +44,9 @@ from .objectives import (
 # Past these, a float64 probability no longer tells the margin it came from.
 _HIGHEST_LOGIT = 34.0
 _LOWEST_LOGIT = -700.0
+
+_STOPPER = type(lgb.early_stopping(1))
+_OWN_CALLBACKS = (_STOPPER, type(lgb.log_evaluation()), type(lgb.record_evaluation({})))
 
 
 class LightGBMWatcher(Watcher):
@@ -52,16 +59,22 @@ class LightGBMWatcher(Watcher):
             first.free_network()  # left open, it would hang this worker's next training run
             raise ValueError(DISTRIBUTED)
         dart = outline.parameters["boosting"] == "dart"
+        names = "feval callbacks_after_iter" + " keep_training_booster" * (first is env.model)
+        script = training_locals("lightgbm.engine", "train cv", names)
+        self._fit = caller_locals("lightgbm.sklearn", "fit", "self X train_set") or {}
+        if self._fit.get("train_set") is not first.train_set:  # its callback runs this training
+            self._fit = {}
         place = self._choose_set(first, wishes.valid_name, dart)
-        contents = [dataset_contents(booster.valid_sets[place]) for booster in boosters]
+        sets = [booster.valid_sets[place] for booster in boosters]
+        contents = [dataset_contents(each)._replace(y=self._labels(each)) for each in sets]
         training = dataset_contents(first.train_set)
         _check_validation_set(first.valid_sets[place], first.train_set)
-        # With init_model, init_score holds the inherited trees and is no offset of the user's.
-        needs_offset = env.begin_iteration == 0 and training.offset is not None
+        # A Dataset that has been used with init_model is left with zeros.
+        needs_offset = training.offset is not None and bool(np.any(training.offset))
         if needs_offset and contents[0].offset is None:
             raise ValueError("The training set has an init_score, but the validation set has none.")
-        self._offsets = [c.offset if env.begin_iteration == 0 else None for c in contents]
-        facts = facts_of(outline)
+        self._offsets = [c.offset for c in contents]
+        facts = LightGBMTrees(outline).with_checked_link(None).facts
         self._parts = [
             as_trained(make_targets(c.y, c.sample_weight, c.group), facts.objective)
             for c in contents
@@ -70,23 +83,55 @@ class LightGBMWatcher(Watcher):
         trained = as_trained(Targets(training.y, training.sample_weight), facts.objective)
         self.targets = join_targets(self._parts)
         self.outputs, self._native_link = facts.outputs, facts.objective.link
-        objective = balanced(facts.objective, outline, lambda: trained.class_counts(2))
+        objective = balanced(
+            facts.objective, outline, lambda: trained.class_counts(max(facts.outputs, 2))
+        )
         objective = _with_implied_class_weights(objective, trained, self.targets, facts.outputs)
         self.objective = objective.with_loss(wishes.loss, facts.outputs)
-        schema = _schema(facts.schema, self.objective, first.train_set)
+        schema = _schema(facts.schema, self.objective, first.train_set, self._fit)
         self.labels = schema.labels
         changes = {"objective": self.objective, "needs_offset": needs_offset, "schema": schema}
         self.folds = [LiveFold(booster, place, dart, changes) for booster in boosters]
 
-        script = caller_locals("lightgbm.engine", "train", "cv")
-        self._follow(outline, script.get("feval"), wishes)
-        callbacks = script.get("callbacks_after_iter", [])
-        self._stoppers = [c for c in callbacks if hasattr(c, "best_iter") and not dart]
-        self._cuts = len(self.folds) == 1 and not script.get("keep_training_booster")
+        pairs = [
+            (b.train_set.used_indices, s.used_indices) for b, s in zip(boosters, sets, strict=True)
+        ]
+        self.shares = [1.0] if first is env.model else fold_shares(pairs)
+
+        self._follow(outline, script["feval"], wishes)
+        if not np.array_equal(contents[0].y, sets[0].get_label()):
+            self._follow_own_labels()
+        self._fit = {}
+        callbacks = script["callbacks_after_iter"]
+        self._stoppers = [c for c in callbacks if isinstance(c, _STOPPER) and not dart]
+        self._cuts = first is env.model and not script["keep_training_booster"]
         self._strangers = any(
-            not type(c).__module__.startswith(("lightgbm", "esagg_callbacks")) for c in callbacks
+            type(c) not in _OWN_CALLBACKS and c is not wishes.callback for c in callbacks
         )
         self._best_results: tuple[int, Any] = (env.iteration, env.evaluation_result_list)
+
+    def _labels(self, dataset: lgb.Dataset) -> Array:
+        """Numbered as in training. LightGBM 4.7 hands `eval_y` on without encoding it."""
+        labels, wrapper, given = dataset.get_label(), self._fit.get("self"), self._fit.get("eval_y")
+        if not isinstance(wrapper, lgb.LGBMClassifier) or given is None:
+            return labels
+        for each in map(flat_column, given if isinstance(given, tuple) else (given,)):
+            numeric = each.dtype.kind in "biuf" and wrapper._classes.dtype.kind in "biuf"
+            if (
+                numeric
+                and np.isin(each, wrapper._classes).all()
+                and np.array_equal(each.astype("f"), labels)
+            ):
+                return encode_labels(each, wrapper._classes)
+        return labels
+
+    def _follow_own_labels(self) -> None:
+        if self.metric is not None and not self.metric.any_rows:
+            raise ValueError(
+                "LightGBM does not encode the labels in eval_y, so the metric function is given "
+                "wrong ones. Number the classes from 0, or pass eval_set=."
+            )
+        self.follows_log, self.reference = False, None
 
     def _choose_set(self, booster: lgb.Booster, wanted: str | None, dart: bool) -> int:
         names, sets = list(booster.name_valid_sets), list(booster.valid_sets)
@@ -96,7 +141,7 @@ class LightGBMWatcher(Watcher):
         def is_training(place: int) -> bool:
             if sets[place] is booster.train_set:
                 return True
-            ours, theirs = sets[place].get_label(), booster.train_set.get_label()
+            ours, theirs = self._labels(sets[place]), booster.train_set.get_label()
             # Under DART, reading the training scores would change the run.
             scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
             return is_rebuilt_copy(ours, theirs, scores)
@@ -118,7 +163,7 @@ class LightGBMWatcher(Watcher):
             self.metric = metric_of(str(self._logged_name), outline)
         loss = self.objective.loss
         assert loss is not None
-        differs = wishes.loss is not None or loss.class_weights or loss.name == "one_vs_all"
+        differs = wishes.loss is not None or loss.is_weighted or loss.name == "one_vs_all"
         self.follows_log = (
             wishes.metric is None
             and self._logged_name is not None
@@ -126,6 +171,10 @@ class LightGBMWatcher(Watcher):
             # Under a custom objective, LightGBM's built-in metrics see margins without their link.
             and (self.objective.link == self._native_link or self._logged_name != built_in)
         )
+        if self.follows_log and built_in is not None and self._logged_name == built_in:
+            if built_in == "auc_mu" and (costs := outline.parameters["auc_mu_weights"]):
+                _require_balanced_costs(np.array(costs.split(","), float), self.outputs)
+            self.reference = evaluated_by_lightgbm(built_in, outline)
 
     def _follow_function(self, function: Any) -> None:
         def first_result(dataset: lgb.Dataset, scores: Array) -> Any:
@@ -160,29 +209,30 @@ class LightGBMWatcher(Watcher):
     def capture(self) -> Array:
         return np.concatenate([fold.scores() for fold in self.folds])
 
-    def to_margins(self, scores: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self._native_link.inverse(scores)
-
-    def saturated(self, margins: Array) -> Array | bool:
+    def with_margins(self, checkpoint: Checkpoint) -> Checkpoint:
         link = self._native_link
-        if link.name not in ("sigmoid", "softmax"):
-            return False
-        scaled = margins * link.scale
-        return (scaled > _HIGHEST_LOGIT) | (scaled < _LOWEST_LOGIT)
+        with np.errstate(all="ignore"):
+            margins = link.inverse(checkpoint.margins)
+        exact = link.name not in ("sigmoid", "softmax") or (
+            margins.min() * link.scale >= _LOWEST_LOGIT
+            and margins.max() * link.scale <= _HIGHEST_LOGIT
+        )
+        return checkpoint._replace(margins=margins, exact=bool(exact))
 
-    def validation_data(self, X_valid: Any) -> list[Any] | None:
-        prepared = []
-        for fold, trees, offset in zip(self.folds, self.trees(), self._offsets, strict=True):
-            rows, source = fold.dataset.used_indices, fold.dataset
-            X = X_valid if X_valid is not None else (source if rows is None else source.reference)
-            X = X.data if isinstance(X, lgb.Dataset) else X
-            if X is None:
+    def fold_targets(self) -> list[Targets]:
+        return self._parts
+
+    def validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
+        found, width = [], self.folds[0].dataset.num_feature()
+        for fold, offset in zip(self.folds, self._offsets, strict=True):
+            rows = fold.dataset.used_indices
+            if (X := dataset_features(fold.dataset if X_valid is None else X_valid, width)) is None:
                 return None
-            if rows is not None and (len(self.folds) > 1 or np.shape(X)[0] != len(rows)):
-                X = as_table(X).take(np.asarray(rows))
-            prepared.append(trees.prepare(X, offset))
-        return prepared
+            X = as_table(X)
+            if X_valid is not None and rows is not None and X.shape[0] > max(rows):
+                X = X.take(np.asarray(rows))  # the rows that were given to `cv`
+            found.append((X, offset))
+        return found
 
     def states(self) -> list[FoldState]:
         return [fold.state() for fold in self.folds]
@@ -192,6 +242,11 @@ class LightGBMWatcher(Watcher):
 
     def note_best(self) -> None:
         self._best_results = self.env.iteration, self.env.evaluation_result_list
+
+    def ends_run(self) -> bool:
+        """Whether this is the last round, and no other stopper is there to name the best one."""
+        last = self.env.iteration == self.env.end_iteration - 1
+        return last and not self.folds[0].dart and not any(s.best_iter for s in self._stoppers)
 
     def another_may_stop(self) -> bool:
         """Whether LightGBM's own early stopping, which runs after us, can end this round."""
@@ -215,16 +270,23 @@ class LightGBMWatcher(Watcher):
         raise lgb.callback.EarlyStopException(iteration, results)
 
 
-def _schema(schema: Schema, objective: Objective, training: lgb.Dataset) -> Schema:
+def _schema(
+    schema: Schema, objective: Objective, training: lgb.Dataset, fit: dict[str, Any]
+) -> Schema:
     """With what only the training frame and a scikit-learn wrapper know."""
-    fit = caller_locals("lightgbm.sklearn", "fit")
-    if fit.get("train_set") is not training:  # no wrapper, or one whose callback runs this training
-        fit = {}
     if schema.unplaced and is_pandas(X := fit.get("X", training.data)):
         schema = schema.settled_by(as_table(X))
     if isinstance(fit.get("self"), lgb.LGBMClassifier) and objective.task != "regression":
         return replace(schema, labels=fit["self"]._classes)  # `classes_` raises until it is fitted
     return schema
+
+
+def _require_balanced_costs(costs: Array, classes: int) -> None:
+    if np.ptp(costs.reshape(classes, classes).sum(axis=1)) > 1e-9:
+        raise ValueError(
+            "With auc_mu_weights whose rows have different sums, 'auc_mu' needs raw scores, and a "
+            "callback sees only probabilities. Pass metric=, or call esagg_callbacks.aggregate."
+        )
 
 
 def _check_validation_set(valid: lgb.Dataset, training: lgb.Dataset) -> None:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import lightgbm as lgb
@@ -16,13 +17,15 @@ from ...core.metrics import Metric
 from ...core.scoring import Objective
 from ...core.targets import Targets
 from ...trees.schema import Schema
-from ...trees.tables import is_sparse
+from ...trees.tables import as_table, is_sparse
 from ..trees import Carried, Converted, Facts, Prefix, Trees, require_equal
 from .blocks import MIN_ROWS, Blocks
 from .features import native_input, schema_of, stored_categories, to_matrix
+from .files import read_rows
 from .objectives import (
     as_trained,
     balanced,
+    evaluated_by_lightgbm,
     first_metric_name,
     metric_of,
     objective_of,
@@ -44,12 +47,23 @@ def facts_of(outline: ModelText) -> Facts:
 
 
 def dataset_contents(dataset: lgb.Dataset) -> Carried:
-    label, offset = dataset.get_label(), dataset.get_init_score()
+    # After training with init_model, init_score holds the inherited trees, and is no offset.
+    label, offset = dataset.get_label(), None if dataset._predictor else dataset.get_init_score()
     if offset is not None and np.ndim(offset) == 1 and len(offset) > len(label):
         offset = np.reshape(offset, (len(label), -1), order="F")
     sizes = dataset.get_group()
     group = None if sizes is None else np.repeat(np.arange(len(sizes)), np.asarray(sizes, int))
     return Carried(label, dataset.get_weight(), group, offset)
+
+
+def dataset_features(X: Any, width: int) -> Any:
+    """A Dataset's rows, or None if it has freed them. Anything else is given back as it is."""
+    if not isinstance(X, lgb.Dataset):
+        return X
+    if X.used_indices is not None and X.reference is not None:
+        whole = dataset_features(X.reference, width)
+        return None if whole is None else as_table(whole).take(np.asarray(X.used_indices))
+    return read_rows(X.data, X.params or {}, width) if isinstance(X.data, str | Path) else X.data
 
 
 class LightGBMTrees(Trees):
@@ -90,6 +104,11 @@ class LightGBMTrees(Trees):
         class_weight = getattr(fitted, "class_weight", None)
         if isinstance(class_weight, dict) and labels is not None:
             objective = with_class_weights(objective, [class_weight.get(c, 1) for c in labels])
+        planned = int(trees.outline.parameters.get("num_iterations", 0))
+        trees.cut_short = trees.n_rounds < planned and booster.best_iteration in (
+            trees.n_rounds,
+            -1,
+        )
         trees.balanced_classes = class_weight == "balanced"
         return trees.having(objective=objective).with_labels(labels)
 
@@ -123,8 +142,8 @@ class LightGBMTrees(Trees):
         return changed
 
     def adapted_to(self, X: Any) -> LightGBMTrees:
-        schema, X = self.facts.schema, X.data if isinstance(X, lgb.Dataset) else X
-        if not schema.unplaced or X is None:
+        schema = self.facts.schema
+        if not schema.unplaced or (X := dataset_features(X, schema.count)) is None:
             return self
         return self.having(schema=schema.settled_by(schema.match(X)))
 
@@ -138,6 +157,18 @@ class LightGBMTrees(Trees):
         name = first_metric_name(self.outline)
         return metric_of(name, self.outline) if name else None
 
+    def reference_metric(self, X: Any) -> Metric | None:
+        name = first_metric_name(self.outline)
+        return evaluated_by_lightgbm(name, self.outline) if name else None
+
+    def own_output(self, data: Converted) -> tuple[Array, Array] | None:
+        # One round, since a forest's raw score is the sum of its trees and not their mean.
+        first = lgb.Booster(
+            model_str=str(self.text.with_trees(self.text.trees[: self.facts.outputs]))
+        )
+        rows = self.blank_rows().features
+        return self._call(first, rows, raw_score=True), self._call(first, rows)
+
     def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
         return balanced(self.facts.objective, self.outline, class_counts, self.balanced_classes)
 
@@ -149,31 +180,37 @@ class LightGBMTrees(Trees):
     def carried(self, X: Any) -> Carried:
         if not isinstance(X, lgb.Dataset):
             return Carried()
-        if X._handle is None:  # constructing it would free its features
+        if X._handle is None and X.used_indices is not None:
+            rows, (y, *others) = np.asarray(X.used_indices), self.carried(X.reference)
+            return Carried(y[rows], *(None if each is None else each[rows] for each in others))
+        if X._handle is None:  # constructing it would free its features, so construct a stand-in
+            from_file = isinstance(X.data, str | Path)
+            blank = None if from_file else np.zeros(np.shape(X.data)[0])
             X = lgb.Dataset(
-                np.zeros((np.shape(X.data)[0], 1)),
-                np.zeros(np.shape(X.data)[0]) if X.label is None else X.label,
+                X.data if blank is None else blank[:, None],
+                blank if X.label is None else X.label,
                 weight=X.weight,
                 group=X.group,
                 init_score=X.init_score,
-                params={"verbose": -1},
+                params={"verbose": -1} | ((X.params or {}) if from_file else {}),
             ).construct()
         return dataset_contents(X)
 
     def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
         targets = super().targets(X, y, sample_weight, group)
         # Labels such as 1 and 2 are more likely a mistake than one class, so they are refused.
-        return as_trained(targets, self.facts.objective) if targets.y.max() <= 1 else targets
+        meant = targets.y.max() <= 1 or targets.group is not None
+        return as_trained(targets, self.facts.objective) if meant else targets
 
     def _convert(self, X: Any, offset: Any) -> tuple[Any, Array | None]:
         carried = None
         if isinstance(X, lgb.Dataset):
-            if X.data is None:
+            carried, X = self.carried(X).offset, dataset_features(X, self.facts.schema.count)
+            if X is None:
                 raise ValueError(
                     "This Dataset has freed its features. Pass the array or frame itself, or "
                     "build the Dataset with free_raw_data=False."
                 )
-            carried, X = self.carried(X).offset, X.get_data() if X._handle else X.data
         matrix = to_matrix(self.facts.schema, X)
         if offset is None and carried is None and not self.facts.needs_offset:
             return matrix, None

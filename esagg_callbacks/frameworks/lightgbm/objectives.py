@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import lightgbm as lgb
 import numpy as np
 
 from ...core.checks import Array
@@ -14,6 +16,7 @@ from ...core.losses import parse_loss
 from ...core.metrics import Metric, parse_metric
 from ...core.scoring import Objective
 from ...core.targets import Targets
+from ..threads import in_another_thread
 from .text import ModelText
 
 # objective: (task, link, loss, the metric that stands for that loss)
@@ -52,6 +55,11 @@ _METRICS = {metric: loss for _, _, loss, metric in _OBJECTIVES.values() if metri
     "average_precision": "average_precision",
     "r2": "r2",
 }
+_MAXIMIZED = ("auc", "auc_mu", "average_precision", "r2", "ndcg", "map")
+_METRIC_PARAMETERS = (
+    *("num_class", "sigmoid", "alpha", "fair_c", "tweedie_variance_power"),
+    *("label_gain", "multi_error_top_k", "auc_mu_weights"),
+)
 
 
 def objective_of(text: ModelText) -> Objective:
@@ -71,7 +79,10 @@ def objective_of(text: ModelText) -> Objective:
 
 def as_trained(targets: Targets, objective: Objective) -> Targets:
     """To the binary objective any label above zero is positive, so -1 and 1 will do."""
-    return replace(targets, y=(targets.y > 0) * 1.0) if objective.name == "binary" else targets
+    if objective.name != "binary":
+        return targets
+    grades = targets.y if targets.group is not None and targets.y.max() > 1 else None
+    return replace(targets, y=(targets.y > 0) * 1.0, grades=grades)
 
 
 def with_class_weights(objective: Objective, weights: Any) -> Objective:
@@ -86,10 +97,20 @@ def balanced(
     objective: Objective, text: ModelText, class_counts: Callable[[], Array], always: bool = False
 ) -> Objective:
     """`is_unbalance` weighs each class by the inverse of its count."""
-    if not always and (text.parameters.get("is_unbalance"), objective.name) != ("1", "binary"):
+    unbalanced = text.parameters.get("is_unbalance") == "1"
+    if always or (unbalanced and objective.name == "binary"):
+        counts = np.maximum(class_counts(), 1)
+        objective = with_class_weights(objective, counts.max() / counts)
+    if objective.name != "multiclassova" or objective.loss is None:
         return objective
-    counts = np.maximum(class_counts(), 1)
-    return with_class_weights(objective, counts.max() / counts)
+    # Each class against the rest is a binary problem, with weights of its own.
+    weights = np.array([[1, float(text.parameters["scale_pos_weight"])]])
+    if unbalanced:
+        counts = class_counts()
+        sides = np.maximum(np.column_stack([counts.sum() - counts, counts]), 1)
+        weights = weights * sides.max(axis=1, keepdims=True) / sides
+    output_weights = tuple(map(tuple, weights.tolist())) if np.ptp(weights) else None
+    return replace(objective, loss=replace(objective.loss, output_weights=output_weights))
 
 
 def is_own_metric(name: str, text: ModelText) -> bool:
@@ -110,8 +131,36 @@ def metric_of(name: str, text: ModelText) -> Metric | None:
     elif kind not in ("ndcg", "map"):
         if kind not in _METRICS:
             raise ValueError(f"LightGBM's metric {name!r} is not supported. Pass metric=.")
+        if kind == "auc_mu" and text.parameters["auc_mu_weights"]:
+            return evaluated_by_lightgbm(name, text)
         name = _METRICS[kind].format_map(text.parameters)
     return parse_metric(name)
+
+
+def evaluated_by_lightgbm(name: str, text: ModelText) -> Metric:
+    kind, _, cutoff = name.partition("@")
+    objective, *options = text.header.get("objective", "custom").split()
+    params = {key: value for key in _METRIC_PARAMETERS if (value := text.parameters.get(key))}
+    params |= {"objective": objective, "metric": kind, "reg_sqrt": str("sqrt" in options)}
+    params |= {"eval_at": cutoff} if kind in ("ndcg", "map") else {}
+    params |= {"verbose": "-1", "num_threads": text.parameters["num_threads"]}
+    function = partial(_evaluated, params)
+    return Metric(name, function, kind in _MAXIMIZED, stands_for_loss=is_own_metric(name, text))
+
+
+def _evaluated(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
+    """A booster without trees predicts its init_score, so LightGBM itself can score any blend."""
+    rows = slice(None) if t.group is None else np.argsort(t.group, kind="stable")
+    data = lgb.Dataset(
+        np.zeros((len(t), 1)),
+        t.relevance[rows],
+        weight=None if t.weight is None else t.weight[rows],
+        group=None if t.group is None else np.bincount(t.group),
+        init_score=margins[rows].ravel(order="F"),
+        params=params,
+    )
+    # LightGBM keeps its verbosity for each thread, and this one may be training.
+    return in_another_thread(lambda: float(lgb.Booster(params, data).eval_train()[0][2]))
 
 
 def first_metric_name(text: ModelText) -> str | None:

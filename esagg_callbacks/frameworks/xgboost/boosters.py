@@ -7,10 +7,12 @@ change the row and column sampling of a run in progress, so it happens in anothe
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import xgboost as xgb
+
+from ..threads import in_another_thread
+from ..watcher import caller_locals
 
 
 def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
@@ -19,8 +21,8 @@ def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
         booster.save_config()
         return booster
 
-    with ThreadPoolExecutor(1) as executor:
-        return executor.submit(configured).result()
+    training = caller_locals("xgboost.training", "train cv", "") is not None
+    return in_another_thread(configured) if training else configured()
 
 
 def load_booster(content: bytes) -> xgb.Booster:
@@ -29,5 +31,11 @@ def load_booster(content: bytes) -> xgb.Booster:
 
 def evaluate_without_trees(params: dict[str, Any], data: xgb.DMatrix) -> float:
     """A booster without trees predicts its base margin, so XGBoost itself can score any blend."""
-    booster = _first_used_elsewhere(lambda: xgb.train(params, data, num_boost_round=0))
+
+    def untrained() -> xgb.Booster:
+        booster = xgb.train(params, data, num_boost_round=0)
+        booster.set_param(params)  # what `train` returns has lost the scale of the AFT metric
+        return booster
+
+    booster = _first_used_elsewhere(untrained)
     return float(booster.eval(data).rpartition(":")[2])

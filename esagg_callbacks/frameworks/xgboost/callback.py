@@ -11,9 +11,10 @@ import numpy as np
 import xgboost as xgb
 
 from ...core.checks import Array
+from ...core.folds import fold_shares
 from ...core.stopping import Progress
-from ...core.targets import join_targets, make_targets
-from ..trees import Trees
+from ...core.targets import Targets, join_targets, make_targets
+from ..trees import Facts, Trees, checked_link
 from ..watcher import (
     DISTRIBUTED,
     FoldState,
@@ -23,13 +24,15 @@ from ..watcher import (
     choose_validation,
     is_rebuilt_copy,
     script_metric,
+    training_locals,
 )
 from .document import dart_weights
 from .features import missing_of, schema_of, with_categories_of
-from .model import XGBoostTrees, dmatrix_contents, uses_dropout
+from .model import XGBoostTrees, dmatrix_contents, own_output, uses_dropout
 from .objectives import (
     Config,
     config_of,
+    evaluated_by_xgboost,
     is_builtin_metric,
     logs_its_loss,
     metric_of,
@@ -49,38 +52,54 @@ def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
     return np.asarray(booster.predict(data, output_margin=True, validate_features=False))
 
 
+def _fold_shares(folds: Any, data: xgb.DMatrix, count: int) -> list[float]:
+    """`folds` is what `cv` takes: None, a splitter, pairs of rows, or each fold's test rows."""
+    if hasattr(folds, "split"):
+        folds = list(folds.split(X=np.arange(data.num_row()), y=data.get_label()))
+    if folds is None or np.ndim(folds[0][0]) == 0:
+        return [1 / count] * count
+    return fold_shares(folds)
+
+
 class XGBoostWatcher(Watcher):
     """Made after the first round, when the booster knows its outputs and metrics."""
 
     def __init__(self, model: Any, log: dict[str, Any], wishes: Wishes) -> None:
         self.model, self._log = model, log
-        script = caller_locals("xgboost.training", "train", "cv")
-        if hasattr(model, "cvfolds"):
+        is_cv = hasattr(model, "cvfolds")
+        names = "params dtrain obj maximize callbacks custom_metric "
+        names += "metrics folds" if is_cv else "evals"
+        script = training_locals("xgboost.training", "train cv", names)
+        self.shares = [1.0]
+        if is_cv:
+            self.shares = _fold_shares(script["folds"], script["dtrain"], len(model.cvfolds))
             self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
             choose_validation(["train", "test"], lambda i: i == 0, wishes.valid_name, _HOW)
             self.valid_name, train = "test", model.cvfolds[0].dtrain
         else:
-            train = script.get("dtrain")
-            self._folds = [(model, self._choose_set(script.get("evals") or [], train, wishes))]
+            train = script["dtrain"]
+            self._folds = [(model, self._choose_set(script["evals"] or [], train, wishes))]
         booster, valid = self._folds[0]
         config = config_of(booster)
         contents = [dmatrix_contents(data) for _, data in self._folds]
         if contents[0].y is None:
             raise ValueError("The validation DMatrix has no labels.")
-        needs_offset = bool((valid if train is None else train).get_base_margin().size)
+        needs_offset = bool(train.get_base_margin().size)
         if needs_offset and contents[0].offset is None:
             raise ValueError("The training set has a base_margin, but the validation set has none.")
         self.outputs, self._dart = outputs_of(config), uses_dropout(config)
-        own = objective_of(config, custom=callable(script.get("obj")))
+        schema, own = schema_of(booster), objective_of(config, custom=callable(script["obj"]))
+        own = checked_link(own, own_output(booster, Facts(own, self.outputs, schema)), "xgboost")
+        self._native_link = own.link
         self.objective = own.with_loss(wishes.loss, self.outputs)
         self._facts = {
             "objective": self.objective,
             "needs_offset": needs_offset,
-            "missing": missing_of([script.get("dtrain", valid), valid]),
+            "missing": missing_of([script["dtrain"], valid]),
         }
-        fit = caller_locals("xgboost.sklearn", "fit")
+        fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
         frame = fit.get("X") if fit.get("train_dmatrix") is train else None
-        self._schema = with_categories_of(schema_of(booster), frame)
+        self._schema = with_categories_of(schema, frame)
         censored = own.task == "survival"
         self._parts = [make_targets(*c[:3], censored=censored) for c in contents]
         self.targets = join_targets(self._parts)
@@ -102,8 +121,8 @@ class XGBoostWatcher(Watcher):
 
         def is_training(place: int) -> bool:
             data = evals[place][0]
-            if data is train or train is None:
-                return data is train
+            if data is train:
+                return True
             scores = (_margins(self.model, each) for each in (data, train))
             return is_rebuilt_copy(data.get_label(), train.get_label(), scores)
 
@@ -114,29 +133,32 @@ class XGBoostWatcher(Watcher):
 
     def _follow(self, config: Config, script: dict[str, Any], wishes: Wishes) -> None:
         """Settle on the metric: the user's, else the one that early stopping would follow."""
-        stoppers = script.get("callbacks") or []
+        stoppers = script["callbacks"]
         stopper = next((c for c in stoppers if isinstance(c, xgb.callback.EarlyStopping)), None)
         logged = list(self._log.get(self.valid_name, {}))
         builtin = [metric["name"] for metric in config["metrics"]]
         name = (stopper and stopper.metric_name) or (logged or builtin or [None])[-1]
+        self.has_stopper = stopper is not None
         self.metric, self._logged_name = wishes.metric, name
-        function = script.get("custom_metric") or script.get("feval")
-        custom = callable(script.get("obj"))
-        asked = dict(script.get("params") or {}).get("eval_metric") or script.get("metrics")
+        function = script["custom_metric"] or script.get("feval")  # older releases have both
+        custom = callable(script["obj"])
+        asked = dict(script["params"]).get("eval_metric") or script.get("metrics")
         if wishes.metric is None and name is not None:
             if function is not None and (name not in builtin or not is_builtin_metric(name)):
-                stated = script.get("maximize") if wishes.maximize is None else wishes.maximize
+                stated = script["maximize"] if wishes.maximize is None else wishes.maximize
                 maximize = self._direction(name, stated, stopper)
                 self._follow_function(function, name, maximize, custom or bool(script.get("feval")))
             elif asked or self.objective.task == "ranking" or self.objective.link.name == "step":
                 self.metric = metric_of(name, config)
         loss = self.objective.loss
         assert loss is not None
-        differs = wishes.loss is not None or loss.class_weights or not logs_its_loss(config, asked)
+        differs = wishes.loss is not None or loss.is_weighted or not logs_its_loss(config, asked)
         # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
-        misread = self.objective.link != objective_of(config).link and name in builtin
+        misread = self.objective.link != self._native_link and name in builtin
         usable = wishes.metric is None and name in logged and not misread
         self.follows_log = usable and (self.metric is not None or not differs)
+        if self.follows_log and name in builtin and (self.metric is None or self.metric.any_rows):
+            self.reference = evaluated_by_xgboost(name, config)
 
     def _direction(self, name: str, stated: bool | None, stopper: Any) -> bool:
         if stated is None and stopper is not None:
@@ -176,6 +198,15 @@ class XGBoostWatcher(Watcher):
     def capture(self) -> Array:
         parts = [_margins(booster, data) for booster, data in self._folds]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def fold_targets(self) -> list[Targets]:
+        return self._parts
+
+    def validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
+        if X_valid is None or len(self._folds) > 1:
+            return None
+        own = isinstance(X_valid, xgb.DMatrix) and X_valid.get_base_margin().size
+        return [(X_valid, None if own else dmatrix_contents(self._folds[0][1]).offset)]
 
     def states(self) -> list[FoldState]:
         rounds = self.current_round()

@@ -51,7 +51,9 @@ def _leaf_size(tree: Document) -> int:
 
 def _update_leaves(tree: Document, factor: float, shift: Any) -> None:
     for name in ("base_weights", "leaf_weights"):
-        if name in tree:
+        if name == "base_weights" and "leaf_weights" in tree:  # it may be of a projected gradient
+            tree[name] = (np.array(tree[name], dtype=float) * factor).tolist()
+        elif name in tree:
             values = np.array(tree[name], dtype=float).reshape(-1, _leaf_size(tree))
             tree[name] = (values * factor + shift).ravel().tolist()
     if _leaf_size(tree) == 1:

@@ -13,7 +13,7 @@ import xgboost as xgb
 from ...core.checks import Array
 from ...core.metrics import Metric
 from ...trees.schema import Schema
-from ..trees import Carried, Facts, Trees, require_equal
+from ..trees import Carried, Converted, Facts, Trees, require_equal
 from . import document
 from .boosters import load_booster
 from .features import finite, missing_of, native_input, schema_of
@@ -21,6 +21,8 @@ from .objectives import (
     Config,
     applies_link,
     config_of,
+    evaluated_by_xgboost,
+    logs_its_loss,
     metric_of,
     objective_of,
     outputs_of,
@@ -47,6 +49,16 @@ def uses_dropout(config: Config) -> bool:
     return bool(dropping) or config["gradient_booster"]["name"] == "dart"
 
 
+def own_output(booster: xgb.Booster, facts: Facts) -> tuple[Array, Array] | None:
+    """Rows without features, spread out by their base_margin."""
+    if not applies_link(config_of(booster)["objective"]["name"]):
+        return None
+    spread = np.sin(np.arange(4 * facts.outputs)).reshape(4, -1) * 2
+    data = xgb.DMatrix(np.full((4, facts.schema.count), np.nan), base_margin=spread, nthread=1)
+    options = {"iteration_range": (0, 1), "validate_features": False}
+    return booster.predict(data, output_margin=True, **options), booster.predict(data, **options)
+
+
 def _tree_settings(config: Config) -> Config:
     booster: Config = config["gradient_booster"]
     return dict(booster.get("gbtree", booster))
@@ -57,6 +69,7 @@ class XGBoostTrees(Trees):
 
     framework = "xgboost"
     file_suffix = "json"
+    is_bare = False  # not from a wrapper, which would know whether its objective was custom
 
     def __init__(self, content: bytes, n_rounds: int, facts: Facts, config: Config) -> None:
         self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
@@ -78,6 +91,11 @@ class XGBoostTrees(Trees):
         )
         content = bytes(booster.save_raw("ubj"))
         trees = cls(content, booster.num_boosted_rounds(), facts, config)
+        planned = getattr(fitted, "n_estimators", None) or np.inf
+        trees.cut_short = (
+            booster.attr("best_iteration") == str(trees.n_rounds - 1) and trees.n_rounds < planned
+        )
+        trees.is_bare = booster is fitted
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
             weights = document.dart_weights(booster)
             trees.rescales_rounds = weights is not None and bool((weights != 1).any())
@@ -119,6 +137,18 @@ class XGBoostTrees(Trees):
         metrics = self._config["metrics"]
         return metric_of(metrics[-1]["name"], self._config) if metrics else None
 
+    def reference_metric(self, X: Any) -> Metric | None:
+        metrics = self._config["metrics"]
+        if not metrics or (self.trained_metric() is None and not logs_its_loss(self._config, None)):
+            return None
+        return evaluated_by_xgboost(metrics[-1]["name"], self._config)
+
+    def own_output(self, data: Any) -> tuple[Array, Array] | None:
+        return own_output(self.native, self.facts)
+
+    def could_be_custom(self) -> bool:
+        return self.is_bare and self.facts.objective.name == "reg:squarederror"
+
     def carried(self, X: Any) -> Carried:
         return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
 
@@ -137,15 +167,16 @@ class XGBoostTrees(Trees):
     def _missing(self) -> float:
         return np.nan if self.facts.missing is None else self.facts.missing
 
-    def prepare(self, X: Any, offset: Any) -> xgb.DMatrix:
+    def prepare(self, X: Any, offset: Any) -> Converted:
         if not isinstance(X, xgb.DMatrix):
             X = finite(self.facts.schema.matrix(X), self._missing)
-            return xgb.DMatrix(
+            data = xgb.DMatrix(
                 X,
                 base_margin=self.offset_for(X.shape[0], offset),
                 missing=self._missing,
                 nthread=self.threads,
             )
+            return Converted(data, 0.0)
         schema, names = self.facts.schema, self.native.feature_names
         schema.check_count(X.num_col())
         if names and X.feature_names and X.feature_names != names:
@@ -156,25 +187,33 @@ class XGBoostTrees(Trees):
         carried = X.get_base_margin()
         carried = carried.reshape(X.num_row(), -1) if carried.size else None
         base_margin = self.offset_for(X.num_row(), offset, carried)
+        if offset is not None and isinstance(X, xgb.QuantileDMatrix):  # which cannot be copied
+            return Converted(X, base_margin - self._intercept)
         if offset is not None:
-            X = X.slice(np.arange(X.num_row()))  # a copy: the user's DMatrix stays as it is
+            X = X.slice(np.arange(X.num_row()), allow_groups=True)  # the user's stays as it is
             X.set_base_margin(base_margin)
-        return X
+        return Converted(X, 0.0)
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape((-1, self.facts.outputs) if self.facts.outputs > 1 else -1)
 
-    def cumulative(self, data: xgb.DMatrix, rounds: Sequence[int]) -> Iterator[Array]:
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
         # XGBoost caches the last prefix of a DMatrix, and walks only the trees after it.
         for stop in rounds:
             options = {"iteration_range": (0, int(stop)), "validate_features": False}
-            yield self._shaped(self.native.predict(data, output_margin=True, **options))
+            margins = self._shaped(
+                self.native.predict(data.features, output_margin=True, **options)
+            )
+            yield margins + data.offset if np.ndim(data.offset) else margins
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
-        linked = not raw and applies_link(self.facts.objective.name)
+        linked = (
+            not raw
+            and applies_link(self._config["objective"]["name"])
+            and self.facts.objective.name != "custom"
+        )
         if isinstance(X, xgb.DMatrix):
-            data = self.prepare(X, offset)
-            values = self.native.predict(data, output_margin=not linked, validate_features=False)
+            values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
         elif not (X := self.facts.schema.matrix(X)).shape[0]:
             values = np.empty(0, np.float32)
         else:
@@ -202,10 +241,9 @@ class XGBoostTrees(Trees):
         document.scale(document.forest(model), factors)
         return self._from_document(model)
 
+    @cached_property
     def _intercept(self) -> Array:
         """On the scale of the margins. An offset takes its place."""
-        if self.facts.needs_offset:
-            return np.zeros(self.facts.outputs)
         row = np.full((1, self.facts.schema.count), np.nan)
         silent = self.fold(np.zeros(1)).native
         return np.ravel(silent.inplace_predict(row, predict_type="margin", validate_features=False))
@@ -219,8 +257,9 @@ class XGBoostTrees(Trees):
         require_equal("missing= values", [member.facts.missing for member in members])
         for forest, member, share in zip(forests, members, shares, strict=True):
             document.scale(forest, np.full(member.n_rounds, share))
-        intercepts = np.array([member._intercept() for member in members], dtype=float)
-        document.shift(first, shares @ intercepts - intercepts[0])
+        intercepts = np.array([member._intercept for member in members], dtype=float)
+        if not self.facts.needs_offset:
+            document.shift(first, shares @ intercepts - intercepts[0])
         for forest in rest:
             document.extend(first, forest)
         return self._from_document(models[0])
@@ -244,7 +283,9 @@ class XGBoostTrees(Trees):
             enable_categorical=True,
         )
         fitted = document.read(xgb.train(params, data, rounds))
-        document.shift(document.forest(fitted), mean - self._intercept())
+        document.shift(
+            document.forest(fitted), mean - (0 if self.facts.needs_offset else self._intercept)
+        )
         model = document.read(self.native)
         if "cats" in document.forest(model):  # the student was given their codes
             document.forest(fitted)["cats"] = document.forest(model)["cats"]

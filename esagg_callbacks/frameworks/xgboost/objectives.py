@@ -26,6 +26,8 @@ _OBJECTIVES = {
     "reg:absoluteerror": ("regression", "identity", "absolute_error", ("mae",)),
     "reg:pseudohubererror": ("regression", "identity", "pseudo_huber@{huber_slope}", ("mphe",)),
     "reg:squaredlogerror": ("regression", "identity", "squared_log_error", ("rmsle",)),
+    "reg:squaredlog1perror": ("regression", "expm1", "squared_log1p_error", ("rmsle",)),
+    "reg:normal": ("regression", "identity", "gaussian@0.5", ("normal-nloglik",)),
     "reg:quantileerror": ("regression", "identity", "quantile@{quantile_alpha}", ("quantile",)),
     "reg:expectileerror": ("regression", "identity", "expectile@{expectile_alpha}", ("expectile",)),
     "count:poisson": ("regression", "exp", "poisson", ("poisson-nloglik",)),
@@ -64,7 +66,15 @@ _SUMMABLE = {
     "tweedie-nloglik": "tweedie",
 }
 _MAXIMIZED = ("auc", "aucpr", "ndcg", "map", "pre", "ams", "interval-regression-accuracy")
-_MINIMIZED = (*_SUMMABLE, "mphe", "quantile", "expectile", "cox-nloglik", "aft-nloglik")
+_MINIMIZED = (
+    *_SUMMABLE,
+    "mphe",
+    "quantile",
+    "expectile",
+    "cox-nloglik",
+    "aft-nloglik",
+    "normal-nloglik",
+)
 
 Config = dict[str, Any]
 
@@ -106,12 +116,14 @@ def objective_of(config: Config, custom: bool = False) -> Objective:
         return Objective("custom", task, Link(link))
     if task == "binary" and (positive := float(options.get("scale_pos_weight", 1))) != 1:
         loss = replace(loss, class_weights=(1.0, positive))
+    if task == "multilabel" and (positive := float(options.get("scale_pos_weight", 1))) != 1:
+        loss = replace(loss, output_weights=((1.0, positive),))
     return Objective(name, task, Link(link), loss)
 
 
 def applies_link(name: str) -> bool:
     """Whether XGBoost's own `predict` gives what ours does for this objective."""
-    return name in _OBJECTIVES and name not in ("multi:softmax", "binary:logitraw")
+    return name not in ("multi:softmax", "binary:logitraw")
 
 
 def logs_its_loss(config: Config, metric_given: Any) -> bool:
@@ -128,20 +140,36 @@ def is_builtin_metric(name: str) -> bool:
     return name.partition("@")[0].rstrip("-") in _MAXIMIZED + _MINIMIZED
 
 
+def _is_own_metric(name: str, config: Config) -> bool:
+    kind, _, parameter = name.partition("@")
+    objective = config["objective"]["name"]
+    if objective not in _OBJECTIVES or kind not in _OBJECTIVES[objective][3]:
+        return False
+    power = _flattened(config["objective"]).get("tweedie_variance_power")
+    return not (parameter and power) or bool(np.isclose(float(parameter), float(power)))
+
+
 def metric_of(name: str, config: Config) -> Metric | None:
     """A built-in metric by the name that XGBoost logs, or None for the objective's own."""
     kind, at, parameter = name.partition("@")
-    objective = config["objective"]["name"]
-    if objective in _OBJECTIVES and kind in _OBJECTIVES[objective][3]:
+    if _is_own_metric(name, config):
         return None
     if not is_builtin_metric(name):
         raise ValueError(f"XGBoost's metric {name!r} is not supported. Pass metric=.")
     if kind in _SUMMABLE:
         return parse_metric(_SUMMABLE[kind] + at + parameter)
-    params = _flattened(config["objective"]) | {"objective": objective, "eval_metric": name}
+    return evaluated_by_xgboost(name, config)
+
+
+def evaluated_by_xgboost(name: str, config: Config) -> Metric:
+    params = {"eval_metric": name, "objective": config["objective"]["name"]}
+    params |= _flattened(config["objective"]) | {
+        "num_class": config["learner_model_param"]["num_class"]
+    }
     for metric in config["metrics"]:
         params |= _flattened(metric) if metric["name"] == name else {}
-    return Metric(name, partial(_evaluated_by_xgboost, params), kind.rstrip("-") in _MAXIMIZED)
+    maximize, own = name.partition("@")[0].rstrip("-") in _MAXIMIZED, _is_own_metric(name, config)
+    return Metric(name, partial(_evaluated_by_xgboost, params), maximize, stands_for_loss=own)
 
 
 def _evaluated_by_xgboost(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
