@@ -267,10 +267,8 @@ def test_loss_that_is_not_the_frameworks_gives_way_to_it(framework, monkeypatch)
 def test_log_that_cannot_be_explained_is_an_error():
     def tamper(env):
         result = env.evaluation_result_list[0]
-        if hasattr(result, "_replace"):
-            env.evaluation_result_list[0] = result._replace(metric_value=2 * result.metric_value)
-        else:
-            env.evaluation_result_list[0] = (*result[:2], 2 * result[2], *result[3:])
+        changed = result[0], result[1], 2 * result[2], result[3]
+        env.evaluation_result_list[0] = changed if type(result) is tuple else type(result)(*changed)
 
     with pytest.raises(ValueError, match=r"'l2' is not supported here.*metric="):
         train("lightgbm", make_data(), beside=lambda ours: [tamper, *ours])
