@@ -1,37 +1,59 @@
-"""Blend the checkpoints of a boosting run instead of keeping one of them."""
+"""Blend the checkpoints of a boosting run instead of keeping one of them.
 
+The examples in the docstrings assume `import esagg_callbacks as esagg`, the frameworks under their
+usual names, regression rows `X, y` and `X_valid, y_valid`, a LightGBM `booster` that was trained
+on them with `callback`, and `model = callback.aggregate()`.
+"""
+
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from . import migrations
-
 if TYPE_CHECKING:
-    from .aggregation import aggregate, average, combine
-    from .booster import AggregatedBooster
-    from .callbacks import CatBoostCallback, LightGBMCallback, XGBoostCallback
-    from .core.recording import Recording
-    from .core.schedules import Every, Geometric, OnImprovement
-    from .core.stopping import Patience
-    from .core.weighting import EMA, Softmax
-    from .estimators.public import AggregatedClassifier, AggregatedRegressor
+    from . import dask as dask
+    from .core.checkpoints.schedules import Every, Geometric, OnImprovement
+    from .core.checkpoints.stopping import Patience
+    from .core.weights.rules import EMA, Softmax
+    from .estimators.classes import AggregatedClassifier, AggregatedRegressor
+    from .exceptions import (
+        AggregationWarning,
+        FeatureError,
+        FileError,
+        MissingRowsError,
+        NotTrainedError,
+        UnsupportedError,
+    )
+    from .frameworks.catboost.hooks import CatBoostCallback
+    from .frameworks.lightgbm.hooks import LightGBMCallback
+    from .frameworks.xgboost.hooks import XGBoostCallback
+    from .model.booster import AggregatedBooster
+    from .operations.aggregating import aggregate
+    from .operations.combining import average, combine
+    from .recording.public import Recording
 
 __version__ = "0.2.0"
-
-migrations.install()
 
 __all__ = [
     "EMA",
     "AggregatedBooster",
     "AggregatedClassifier",
     "AggregatedRegressor",
+    "AggregationWarning",
     "CatBoostCallback",
     "Every",
+    "FeatureError",
+    "FileError",
     "Geometric",
     "LightGBMCallback",
+    "MissingRowsError",
+    "NotTrainedError",
     "OnImprovement",
     "Patience",
     "Recording",
     "Softmax",
+    "UnsupportedError",
     "XGBoostCallback",
     "aggregate",
     "average",
@@ -40,14 +62,17 @@ __all__ = [
 
 # Loaded on first use, so that importing the package costs nothing.
 _HOMES = {
-    "aggregation": ("aggregate", "average", "combine"),
-    "booster": ("AggregatedBooster",),
-    "callbacks": ("CatBoostCallback", "LightGBMCallback", "XGBoostCallback"),
-    "core.recording": ("Recording",),
-    "core.schedules": ("Every", "Geometric", "OnImprovement"),
-    "core.stopping": ("Patience",),
-    "core.weighting": ("EMA", "Softmax"),
-    "estimators.public": ("AggregatedClassifier", "AggregatedRegressor"),
+    "core.checkpoints.schedules": "Every Geometric OnImprovement",
+    "core.checkpoints.stopping": "Patience",
+    "core.weights.rules": "EMA Softmax",
+    "estimators.classes": "AggregatedClassifier AggregatedRegressor",
+    "frameworks.catboost.hooks": "CatBoostCallback",
+    "frameworks.lightgbm.hooks": "LightGBMCallback",
+    "frameworks.xgboost.hooks": "XGBoostCallback",
+    "model.booster": "AggregatedBooster",
+    "operations.aggregating": "aggregate",
+    "operations.combining": "average combine",
+    "recording.public": "Recording",
 }
 
 if not TYPE_CHECKING:
@@ -55,11 +80,19 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "dask":
             return import_module(".dask", __name__)
-        for module, names in _HOMES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f".{module}", __name__), name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = next((home for home, names in _HOMES.items() if name in names.split()), "exceptions")
+        globals()[name] = getattr(import_module(f".{home}", __name__), name)
+        return globals()[name]
+
+    def _find_old_module(name: str, *_: object) -> ModuleSpec | None:
+        """The last of Python's finders, which old pickles reach with modules that are gone."""
+        if not name.startswith(f"{__name__}."):
+            return None
+        return import_module(".model.migrations", __name__).old_module(name)
+
+    sys.meta_path.append(SimpleNamespace(find_spec=_find_old_module))
 
 
 def __dir__() -> list[str]:

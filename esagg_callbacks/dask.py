@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .booster import AggregatedBooster
-from .core.candidates import Candidates
-from .core.checks import Array, import_extra
-from .core.parity import following
-from .core.recorder import MEMORY_LIMIT
-from .core.schedules import ScheduleLike
-from .core.scoring import Objective, Scoring, warn_about_one_class
-from .core.sums import Block
-from .core.targets import Targets
-from .core.weighting import Recipe, Weighting
-from .frameworks import trees_of
-from .frameworks.trees import Facts, Prefix, Trees
-from .replay import (
-    Settings,
-    as_trained,
-    first_margins,
-    plan,
-    prepare_test,
-    reference_for,
-    round_margins,
-    with_scoring,
-)
-from .runs import Fold, Run
+from .core.checkpoints.base import Checkpoints
+from .core.checkpoints.schedules import ScheduleLike
+from .core.checkpoints.sums import Block
+from .core.checks import Array, ArrayLike, Features, import_extra
+from .core.docstrings import documented
+from .core.loss.losses import Loss, LossLike
+from .core.loss.metrics import Metric, MetricLike
+from .core.loss.scoring import Scoring, warn_about_one_class
+from .core.loss.targets import Targets
+from .core.options import MEMORY_LIMIT, Blend, Options
+from .core.weights.rules import Weighting
+from .exceptions import UnsupportedError
+from .model.booster import AggregatedBooster, from_run
+from .operations.replay import ValidationRows, replay
+from .trees.protocol import Trees
+from .trees.registry import trees_of
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")
@@ -38,42 +33,12 @@ distributed = import_extra("distributed", "dask")
 __all__ = ["aggregate", "predict"]
 
 
-class _Part(NamedTuple):
-    X: Any
-    offset: Any
-    targets: Targets
+def _make_rows(trees: Trees, X: Any, y: Any, sample_weight: Any, offset: Any) -> ValidationRows:
+    return ValidationRows(trees, X, offset, trees.targets(X, y, sample_weight, None), False)
 
 
-def _make_part(trees: Trees, X: Any, y: Any, sample_weight: Any, offset: Any) -> _Part:
-    return _Part(X, offset, trees.targets(X, y, sample_weight, None))
-
-
-def _class_counts(part: _Part, classes: int) -> Array:
-    return np.bincount(part.targets.y.round().astype(int).ravel(), minlength=classes)
-
-
-def _as_trained(part: _Part, trees: Trees, loss: Any) -> Facts:
-    trees = trees.adapted_to(part.X)
-    return as_trained(trees, loss, trees.prepare(*part[:2]), part.targets).facts
-
-
-def _try_scoring(
-    part: _Part, trees: Trees, objective: Objective, metric: Any, reference: Any
-) -> tuple[Scoring, int]:
-    """The scoring, and the bytes that one row of a checkpoint takes."""
-    margins = first_margins(trees, trees.prepare(*part[:2]))
-    assert objective.loss is not None
-    scoring = Scoring.tried(objective.loss, objective.link, metric, margins, part.targets)
-    return following(reference, scoring, margins, part.targets), margins[0].nbytes
-
-
-def _round_sums(part: _Part, trees: Trees, scoring: Scoring) -> Array:
-    margins = round_margins(trees, trees.prepare(*part[:2]))
-    return np.array([scoring.metric_total(values, part.targets) for values in margins])
-
-
-def _record(part: _Part, trees: Trees, prefixes: list[Prefix]) -> tuple[list[Array], Targets]:
-    return list(trees.staged(trees.prepare(*part[:2]), prefixes)), part.targets
+def _record(rows: ValidationRows, rounds: list[int]) -> tuple[list[Array], Targets]:
+    return list(rows.margins(rounds)), rows.targets
 
 
 def _apply(
@@ -85,35 +50,64 @@ def _apply(
     return term(Block(margins, recorded[1], scoring), *args)
 
 
-def _add(*parts: Array) -> Array:
-    return np.sum(parts, axis=0)
+def _on_a_copy(rows: ValidationRows, function: Callable[..., Any], *args: Any) -> Any:
+    """So that a worker does not keep the framework's own form of every partition."""
+    return function(copy.copy(rows), *args)
 
 
-class _Cluster(NamedTuple):
+class ClusterRows(ValidationRows):
     """Everything here comes from tasks, never from `scatter`, so a lost piece is computed again."""
 
-    client: Any
-    futures: Sequence[Any]
+    def __init__(
+        self, trees: Trees, client: Any, futures: Sequence[Any], lengths: list[int]
+    ) -> None:
+        super().__init__(trees, None, None, Targets(np.empty(0)), False)
+        self._client, self._futures, self._lengths = client, futures, lengths
+        self._counted = False
 
-    def map(self, function: Callable[..., Any], *args: Any) -> _Cluster:
-        submit = self.client.submit
-        return self._replace(futures=[submit(function, f, *args, pure=False) for f in self.futures])
+    @property
+    def most_rows(self) -> int:
+        return max(self._lengths)
+
+    def _map(self, futures: Sequence[Any], function: Callable[..., Any], *args: Any) -> list[Any]:
+        return [self._client.submit(function, each, *args, pure=False) for each in futures]
+
+    def add_up(self, futures: Sequence[Any], function: Callable[..., Array], *args: Any) -> Array:
+        parts = self._map(futures, function, *args)
+        return self._client.submit(np.sum, parts, axis=0, pure=False).result()
+
+    def first(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._map(self._futures[:1], _on_a_copy, function, *args)[0].result()
 
     def total(self, function: Callable[..., Array], *args: Any) -> Array:
-        return self.client.submit(_add, *self.map(function, *args).futures, pure=False).result()
+        return self.add_up(self._futures, _on_a_copy, function, *args)
+
+    def admit(self, loss: Loss, metric: Metric | None, rowwise: bool = True) -> None:
+        if metric is not None:
+            _require_summable("metric", metric.name, metric.summable)
+        _require_summable("loss", loss.name, rowwise and loss.traits.rowwise)
+        if loss.traits.on_classes and not self._counted:
+            self._counted, classes = True, max(self.trees.facts.outputs, 2)
+            if np.count_nonzero(self.total(ValidationRows.class_counts, classes)) < 2:
+                warn_about_one_class()
+
+    def recording(self, rounds: list[int], scoring: Scoring) -> Checkpoints:
+        recorded = self._map(self._futures, _on_a_copy, _record, rounds)
+        recording = ClusterRecording([], np.array(rounds), self.targets, scoring)
+        recording.n_rows, recording.all_rounds = sum(self._lengths), rounds
+        recording.add_up = partial(self.add_up, recorded)
+        return recording
 
 
-class _ClusterRecording(Candidates):
-    def __init__(self, cluster: _Cluster, rounds: list[int], scoring: Scoring, rows: int) -> None:
-        self._cluster, self._kept = cluster, np.arange(len(rounds))
-        self.rounds = self.costs = np.array(rounds)
-        self.paths, self.scoring, self.n_rows = np.zeros(len(rounds), int), scoring, rows
+class ClusterRecording(Checkpoints):
+    """Its margins stay on the workers."""
+
+    all_rounds: list[int]
+    add_up: Callable[..., Array]
 
     def total(self, term: Callable[..., Array], *args: Any) -> Array:
-        return self._cluster.total(_apply, self._kept, self.scoring, term, args)
-
-    def _keep(self, indices: Array) -> None:
-        self._kept = self._kept[indices]
+        kept = np.searchsorted(self.all_rounds, self.rounds)
+        return self.add_up(_apply, kept, self.scoring, term, args)
 
 
 def _row_partitions(X: Any) -> list[Any]:
@@ -164,41 +158,56 @@ def _join_slices(parts: list[Any], cuts: list[tuple[int, int]]) -> Array:
 
 def _require_summable(what: str, name: str, summable: bool) -> None:
     if not summable:
-        raise ValueError(
+        raise UnsupportedError(
             f"The {what} {name!r} cannot be summed over partitions. Pass a {what}= that is a mean "
             "over rows, such as 'log_loss', or use esagg_callbacks.aggregate on a sample."
         )
 
 
+@documented
 def aggregate(
-    fitted: Any,
-    X_valid: Any,
-    y_valid: Any,
+    fitted: object,
+    X_valid: Features,
+    y_valid: ArrayLike,
     *,
     client: Any = None,
     schedule: ScheduleLike = None,
     weighting: Weighting = "auto",
     start: int | None = None,
     max_rounds: int | None = None,
-    blend: str = "margin",
-    loss: Any = None,
-    metric: Any = None,
+    blend: Blend = "margin",
+    loss: LossLike | None = None,
+    metric: MetricLike | None = None,
     maximize: bool | None = None,
-    sample_weight: Any = None,
-    offset: Any = None,
-    group: Any = None,
-    X_test: Any = None,
-    test_offset: Any = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    group: None = None,
+    X_test: Features | None = None,
+    test_offset: ArrayLike | None = None,
     memory_limit: int = MEMORY_LIMIT,
 ) -> AggregatedBooster:
     """`esagg_callbacks.aggregate` for validation rows in Dask arrays or frames.
 
-    Margins stay on the workers, and only sums reach the client, so the result has no `recording`.
-    `fitted` may also be a Dask estimator, or what `xgboost.dask.train` returns. `memory_limit`
-    holds for each partition. `X_test` must be in memory; use `predict` for rows that are not.
+    Parameters
+    ----------
+    fitted
+        A booster, a Dask estimator, or what `xgboost.dask.train` returns.
+    X_valid, y_valid
+        The rows. `memory_limit` holds for each partition, and `X_test` must be in memory.
+    client
+        By default the current one.
+    group
+        Ranking cannot be summed over partitions, and is refused.
+
+    Returns
+    -------
+    An `AggregatedBooster` without a `recording`: only sums leave the workers.
+
+    Examples
+    --------
+    >>> model = esagg.dask.aggregate(booster, da.from_array(X_valid, 50), y_valid)
     """
-    recipe = Recipe(weighting, start, max_rounds, blend)
-    settings = Settings.parse(schedule, loss, metric, maximize, memory_limit)
+    options = Options.parse(locals())
     if group is not None:
         raise ValueError("Ranking losses and metrics (group=) cannot be summed over partitions.")
     if dask.is_dask_collection(X_test):
@@ -219,46 +228,36 @@ def aggregate(
     named = {"y_valid": y_valid, "sample_weight": sample_weight, "offset": offset}
     columns = [_aligned(name, values, lengths, compute) for name, values in named.items()]
     rows = [row for length, *row in zip(lengths, features, *columns, strict=True) if length]
-    parts = _Cluster(client, client.compute([dask.delayed(_make_part)(sent, *row) for row in rows]))
-
-    facts = client.submit(_as_trained, parts.futures[0], sent, settings.loss, pure=False).result()
-    trees = trees.having(objective=facts.objective, schema=facts.schema)
-    classes = max(trees.facts.outputs, 2)
-    trees, followed = with_scoring(trees, settings, lambda: parts.total(_class_counts, classes))
-    own_loss = trees.facts.objective.loss
-    assert own_loss is not None
-    if followed is not None:
-        _require_summable("metric", followed.name, followed.summable)
-    _require_summable("loss", own_loss.name, not own_loss.couples_rows)
-    if own_loss.on_classes and np.count_nonzero(parts.total(_class_counts, classes)) < 2:
-        warn_about_one_class()
-    reference = reference_for(trees, settings, followed, None)
-    tried = parts.map(_try_scoring, sent, trees.facts.objective, followed, reference)
-    scoring, row_bytes = client.gather(tried.futures)[0]
-    _require_summable("loss", own_loss.name, scoring.rowwise)
-    test_data = prepare_test(trees, X_test, test_offset)
-
-    def scores(scoring: Scoring) -> Array:
-        _require_summable(
-            "metric", scoring.metric_name, not scoring.metric or scoring.metric.summable
-        )
-        means = np.divide(*parts.total(_round_sums, sent, scoring).T)
-        return scoring.sign * scoring.finish_metric(means)
-
-    rounds, scoring = plan(trees, settings, row_bytes * max(lengths), scoring, scores, None)
-    fold = Fold(trees, [trees.prefix(round) for round in rounds], test_data)
-    recording = _ClusterRecording(
-        parts.map(_record, sent, fold.prefixes), rounds, scoring, sum(lengths)
-    )
-    return Run(recording, [[fold]]).aggregate(recipe)
+    futures = client.compute([dask.delayed(_make_rows)(sent, *row) for row in rows])
+    spread = ClusterRows(trees, client, futures, lengths)
+    return from_run(replay(spread, options, (X_test, test_offset)), options)
 
 
 def _predict_part(model: AggregatedBooster, X: Any, offset: Any, raw: bool) -> Array:
     return model.predict(X, raw=raw, offset=offset if len(X) or offset is None else 0).astype(float)
 
 
-def predict(model: AggregatedBooster, X: Any, *, raw: bool = False, offset: Any = None) -> Any:
-    """A lazy Dask array of `model.predict` for each partition. The model is sent once."""
+@documented
+def predict(
+    model: AggregatedBooster, X: Features, *, raw: bool = False, offset: ArrayLike | None = None
+) -> Any:
+    """Predict each partition. The model is sent once.
+
+    Parameters
+    ----------
+    model, raw
+        As in `model.predict`.
+    X
+        A Dask array or frame.
+
+    Returns
+    -------
+    A lazy Dask array.
+
+    Examples
+    --------
+    >>> predictions = esagg.dask.predict(model, da.from_array(X_valid, 50)).compute()
+    """
     if not isinstance(model, AggregatedBooster):
         raise TypeError(f"Expected an AggregatedBooster, got {type(model).__name__}.")
     parts = _row_partitions(X)
@@ -267,7 +266,7 @@ def predict(model: AggregatedBooster, X: Any, *, raw: bool = False, offset: Any 
     if offset is not None and not np.isscalar(offset):
         lengths = _lengths(X, _compute)
         offsets = _aligned("offset", offset, lengths, _compute)
-    sent, outputs = dask.delayed(model, traverse=False), model._facts.outputs
+    sent, outputs = dask.delayed(model, traverse=False), model.facts.outputs
     blocks = [
         da.from_delayed(
             dask.delayed(_predict_part)(sent, part, part_offset, raw),

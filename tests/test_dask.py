@@ -199,7 +199,7 @@ def test_worker_that_dies_costs_time_only(client, tmp_path):
             return np.zeros(1)
 
         recording.total(die_once)
-        return esagg_callbacks.core.stacking.stack(recording)
+        return esagg_callbacks.core.weights.stacking.stack(recording)
 
     X, y = spread(data.valid.X, 50), spread(data.valid.y, 50)
     model = esagg.dask.aggregate(booster, X, y, weighting=stack_after_a_death)

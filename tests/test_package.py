@@ -1,6 +1,8 @@
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,7 @@ def test_importing_and_naming_the_callbacks_loads_nothing_heavy():
         "print(*sys.modules)"
     )
     loaded = set(result.stdout.split())
-    assert "esagg_callbacks.callbacks.public" in loaded and not loaded & HEAVY
+    assert "esagg_callbacks.frameworks.lightgbm.hooks" in loaded and not loaded & HEAVY
 
 
 @pytest.mark.parametrize(
@@ -51,24 +53,51 @@ def test_every_public_name_resolves_and_no_module_shadows_one():
     assert not {path.stem for path in PACKAGE.iterdir()} & set(esagg.__all__)
 
 
-def imports(path):
-    """The first name of each import, counted from the package for relative ones."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = path.relative_to(PACKAGE).parts[: -node.level] if node.level else ()
-            yield [*base, *(node.module or node.names[0].name).split(".")][0]
+# A layer imports only from itself and from those before it.
+LAYERS = [
+    *("exceptions", "core", "trees", "reporting", "recording", "model", "operations", "callback"),
+    *("frameworks", "estimators", "dask", "__init__"),
+]
+MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
 
-def test_imports_point_one_way():
-    ours = {path.stem for path in PACKAGE.iterdir()} - {"dask"}
-    allowed = {"core": {"reporting"}, "reporting": {"core"}, "trees": {"core"}}
-    allowed["frameworks"] = {"core", "trees", "migrations"}
-    for path in PACKAGE.rglob("*.py"):
-        layer, *inner = path.relative_to(PACKAGE).parts
-        found = set(imports(path))
-        if layer in allowed:
-            assert found & ours <= allowed[layer] | {layer}, path
-        assert "estimators" not in found or layer in ("estimators", "__init__.py"), path
-        assert found & {"lightgbm", "xgboost", "catboost"} <= set(inner), path
+def nodes(module, kind):
+    tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
+    return [node for node in ast.walk(tree) if isinstance(node, kind)]
+
+
+def own_imports(module):
+    """Wherever they stand: in a function, or for typing."""
+    for node in nodes(module, ast.ImportFrom):
+        if node.level:
+            base = [*module.split(".")[: -node.level], *filter(None, [node.module])]
+            for alias in node.names:
+                inner = ".".join([*base, alias.name])
+                yield inner if inner in MODULES else ".".join(base)
+
+
+def test_imports_point_down_and_form_no_circle():
+    graph = {module: set(own_imports(module)) for module in MODULES}
+    for module, imported in graph.items():
+        place = LAYERS.index(module.partition(".")[0])
+        assert all(LAYERS.index(each.partition(".")[0]) <= place for each in imported), module
+    assert set(TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_a_framework_is_imported_only_in_its_own_folder():
+    for module in MODULES.keys() - {"__init__"}:
+        named = [alias.name for node in nodes(module, ast.Import) for alias in node.names]
+        named += [node.module or "" for node in nodes(module, ast.ImportFrom)]
+        found = {part for name in named for part in name.split(".")}
+        assert found & {"lightgbm", "xgboost", "catboost"} <= set(module.split(".")), module
+
+
+def test_no_module_sets_the_private_attributes_of_anothers_objects():
+    for module in MODULES:
+        own = {n.attr for n in nodes(module, ast.Attribute) if ast.unparse(n.value) == "self"}
+        for node in nodes(module, ast.Attribute):
+            if isinstance(node.ctx, ast.Store) and re.match("_[a-z]", node.attr):
+                assert node.attr in own or (module, node.attr) in INHERITED, (module, node.attr)
+
+
+INHERITED = {("recording.public", "_losses")}

@@ -1,1 +1,1 @@
-"""Schedules, stopping, losses, metrics, recordings and weightings. Knows no framework."""
+"""What knows no trees: losses, checkpoints and their weights."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
+import math
 import os
 import shutil
 import uuid
@@ -11,6 +13,8 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
+
+from ..exceptions import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
@@ -25,13 +29,29 @@ def _fingerprint(content: bytes) -> dict[str, Any]:
     return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
 
 
-def write(file: IO[bytes], kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
+def checked_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The state in a pickle, which has the version of the files."""
+    if state["version"] > VERSION:
+        raise FileError(f"This pickle has version {state['version']}: upgrade esagg-callbacks.")
+    return state
+
+
+def _write(file: IO[bytes], kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
     listing = {name: _fingerprint(content) for name, content in files.items()}
     header = {"format": f"esagg-callbacks {kind}", "version": VERSION, "files": listing}
     entries = {_MANIFEST: json.dumps(header | manifest, allow_nan=False).encode()} | files
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in entries.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+def to_bytes(kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> bytes:
+    _write(buffer := io.BytesIO(), kind, manifest, files)
+    return buffer.getvalue()
+
+
+def from_bytes(content: bytes, kind: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+    return _read(io.BytesIO(content), kind, math.inf)
 
 
 def save(path: PathLike, kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
@@ -44,7 +64,7 @@ def save(path: PathLike, kind: str, manifest: dict[str, Any], files: dict[str, b
         with temporary.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
-            write(file, kind, manifest, files)
+            _write(file, kind, manifest, files)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
@@ -52,7 +72,7 @@ def save(path: PathLike, kind: str, manifest: dict[str, Any], files: dict[str, b
         temporary.unlink(missing_ok=True)
 
 
-def read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any], dict[str, bytes]]:
+def _read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any], dict[str, bytes]]:
     with zipfile.ZipFile(file) as archive:
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
         if (size := sum(sizes.values())) > max_bytes:
@@ -97,13 +117,13 @@ def load(
 ) -> T:
     with open(path, "rb") as file:
         try:
-            return build(*read(file, kind, max_bytes))
+            return build(*_read(file, kind, max_bytes))
         except ImportError:
             raise
         except zipfile.BadZipFile as error:
             cause = f"it is truncated, damaged or not a saved {kind} ({error})"
-            raise ValueError(f"Cannot load {path}: {cause}.") from error
+            raise FileError(f"Cannot load {path}: {cause}.") from error
         except ValueError as error:
-            raise ValueError(f"Cannot load {path}: {error}") from error
+            raise FileError(f"Cannot load {path}: {error}") from error
         except Exception as error:  # zlib, each framework and a mangled manifest raise their own
-            raise ValueError(f"Cannot load {path}: it is damaged ({error!r}).") from error
+            raise FileError(f"Cannot load {path}: it is damaged ({error!r}).") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+from functools import cache, partial
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -12,6 +13,9 @@ import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
+ArrayLike: TypeAlias = npt.ArrayLike
+# An array, a list, a sparse matrix, a frame or a framework's container, which share no type.
+Features: TypeAlias = Any
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -48,6 +52,13 @@ def shares(name: str, values: Any, count: int) -> Array:
     if not np.isfinite(array).all() or (array < 0).any() or not array.any():
         raise ValueError(f"{name} must be finite, non-negative and not all zero.")
     return array / array.sum()
+
+
+def lazy_import(name: str) -> ModuleType:
+    """A module that is imported when something in it is first asked for."""
+    load, module = cache(partial(import_extra, name, name)), ModuleType(name)
+    vars(module)["__getattr__"] = lambda attribute: getattr(load(), attribute)
+    return module
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array, flat_column
-from ..core.targets import make_targets
-from ..frameworks import load_framework
-from ..frameworks.training import Rows
+from ..core.loss.targets import make_targets
+from ..trees.registry import plugin_named
 from ..trees.schema import Schema
 from ..trees.tables import Table, is_pandas, is_sparse
+from ..trees.training import Rows
 from . import splits
 from .copies import comparable, originals, row_hashes
 from .splits import Part
@@ -40,9 +40,13 @@ class Data:
     tables: list[Table]
     parts: list[Part]
     schema: Schema  # by which rows are compared
-    classes: int
+    labels: Array | None
     splits: list[tuple[Part, Part]] = field(init=False)  # (training, validation)
     everything: Part = field(init=False)
+
+    @property
+    def classes(self) -> int:
+        return 0 if self.labels is None else len(self.labels)
 
     def split(
         self, y: Array, cv: Any, groups: Any, fraction: float, seed: int, preset: bool
@@ -77,7 +81,7 @@ class Data:
         self, framework: str, schema: Schema, refit: bool
     ) -> tuple[list[tuple[Rows, Rows]], Rows | None]:
         """Each split, and all rows for a refit."""
-        convert = load_framework(framework).native_input
+        convert = plugin_named(framework).native_input
         X = _stacked([convert(schema, table, training=True) for table in self.tables])
 
         def rows(part: Part) -> Rows:

@@ -5,30 +5,25 @@ from __future__ import annotations
 import copy
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..callbacks import CatBoostCallback, LightGBMCallback, XGBoostCallback
+from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
-from ..core.metrics import pooled
-from ..core.recording import Recording
-from ..core.stopping import Patience
-from ..core.targets import encode_labels, join_targets
-from ..frameworks import load_framework
-from ..frameworks.training import Job, Rows
-from ..member import Member
-from ..runs import Run
+from ..core.loss.metrics import pooled
+from ..core.loss.targets import encode_labels, join_targets
+from ..exceptions import NotTrainedError, warn
+from ..model.member import Member
+from ..model.run import Run
+from ..recording.public import Recording
+from ..trees.registry import plugin_named
 from ..trees.schema import Schema
+from ..trees.training import Job, Rows
 
-_CALLBACKS = {
-    kind.framework: kind for kind in (LightGBMCallback, XGBoostCallback, CatBoostCallback)
-}
-
-# A refit has seen the validation rows, so it should beat its twin on them with room to spare.
+# A refit has seen the validation rows, so it should easily beat the validated member on them.
 _REFIT_TOLERANCE = 0.1
 _MOST_ATTEMPTS = 8  # for each round
 
@@ -67,33 +62,33 @@ class Trainer:
     labels: Array | None
     options: dict[str, Any]  # for the callback
     patience: Patience
-    stretch: float  # a refit's rounds over its twin's
+    stretch: float  # a refit's rounds over its validated member's
     shares: list[float]  # of each split in a model that is not refitted
     cancelled: list[bool]  # filled to end the runs in other threads
 
     def _run(self, spec: Spec, job: Job) -> Run:
         estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
-        fitted, callback = load_framework(spec.framework).fit_estimator(estimator, job)
-        if callback._live is None and callback._finished is None:
-            raise TypeError(f"{type(estimator).__name__}.fit did not pass its callbacks on.")
-        run: Run = callback._run(fitted, None)
-        if (inexact := run.recording.inexact) is not None and inexact.any():
-            run = callback._run(fitted, job.valid.X)
-        ((fold,),) = run.paths
-        run = replace(run, paths=[[replace(fold, trees=fold.trees.with_schema(self.schema))]])
+        fitted, callback = plugin_named(spec.framework).fit_estimator(estimator, job)
+        try:
+            run: Run = callback.recorded_run(fitted)
+        except NotTrainedError:
+            raise TypeError(
+                f"{type(estimator).__name__}.fit did not pass its callbacks on."
+            ) from None
+        if run.recording.inexact.any():
+            run = callback.recorded_run(fitted, job.valid.X)
+        run = run.with_trees(lambda trees: trees.with_schema(self.schema))
         return run if self.labels is None else self._classified(run, self.labels, job)
 
     def _classified(self, run: Run, labels: Array, job: Job) -> Run:
         """With the estimator's labels, in their order."""
-        facts = run.paths[0][0].trees.facts
+        facts = run.trees.facts
         if facts.classes is None:
             raise ValueError(
                 f"The objective {facts.objective.name!r} gives no class probabilities. For a "
                 "custom objective, pass a named loss that says how, such as loss='log_loss'."
             )
-        if len(facts.classes) != len(labels):
-            raise ValueError(f"A member has {len(facts.classes)} classes, but y has {len(labels)}.")
-        if job.labels is not None and facts.labels is not None:
+        if job.labels is not None and facts.labels is not None and len(facts.labels) == len(labels):
             order = np.argsort(encode_labels(facts.labels, labels))
             if (np.diff(order) < 0).any():
                 run = run.in_class_order(order).rescored(
@@ -111,8 +106,8 @@ class Trainer:
         **options: Any,
     ) -> Job:
         def callback(*valid: Any) -> Any:
-            made = _CALLBACKS[spec.framework](*valid, **self.options | options)
-            made._cancelled = self.cancelled
+            made = plugin_named(spec.framework).Callback(*valid, **self.options | options)
+            made.cancel_when(self.cancelled)
             return made
 
         classes = 0 if self.labels is None else len(self.labels)
@@ -125,13 +120,13 @@ class Trainer:
         """Train to the last of `rounds` and record those. Growth may have ended before them."""
         options = {"schedule": [1, *rounds.tolist()], "stop": None}
         run = self._run(spec, self._job(spec, split, int(rounds[-1]), threads, seed, **options))
-        if (grown := run.paths[0][0].trees.n_rounds) < rounds[-1]:
+        if (grown := run.trees.n_rounds) < rounds[-1]:
             # LightGBM adds no tree in an attempt that finds no split, so allow it more attempts.
             attempts = int(rounds[-1] * min(2 * rounds[-1] / grown, _MOST_ATTEMPTS))
             run = self._run(spec, self._job(spec, split, attempts, threads, seed, **options))
         nearest = np.searchsorted(run.recording.rounds, rounds, side="right") - 1
         fold = run.paths[0][0]
-        fold = replace(fold, prefixes=[fold.prefixes[k] for k in nearest])
+        fold = fold._replace(prefixes=[fold.prefixes[k] for k in nearest])
         return Run(run.recording.select(nearest), [[fold]])
 
     def first_round(self, spec: Spec) -> Run:
@@ -151,17 +146,16 @@ class Trainer:
     def refit(self, trained: Trained, weights: Array, threads: int) -> Member | None:
         """The member trained on all rows, with its taper; None if it cannot be trusted."""
         used = np.flatnonzero(weights)
-        twin, valid = trained.run.recording.select(used), self.splits[0][1]
-        if trained.run.paths[0][0].trees.extrapolates:
+        validated, valid = trained.run.recording.select(used), self.splits[0][1]
+        if trained.run.trees.extrapolates:
             keep_validated(trained, "has linear trees, whose faults show only on unseen rows")
             return None
         rows = self.everything
         assert rows is not None
-        rounds = (self.stretch * twin.rounds).round().astype(int)
+        rounds = (self.stretch * validated.rounds).round().astype(int)
         run = self._along(trained.spec, (rows, valid), rounds, threads, trained.seed)
-        assert isinstance(twin, Recording)
         shares = weights[used] / weights.sum()
-        expected = twin.take(np.arange(len(valid.y))).loss_of(shares)
+        expected = validated.take(np.arange(len(valid.y))).loss_of(shares)
         if not run.recording.loss_of(shares) <= expected + _REFIT_TOLERANCE * abs(expected):
             keep_validated(trained, "did worse after its refit on all rows than before")
             return None
@@ -171,7 +165,7 @@ class Trainer:
 
 def keep_validated(trained: Trained, reason: str) -> None:
     message = f"A {trained.spec.framework} member {reason}, so the validated one is kept."
-    warnings.warn(message, stacklevel=2)
+    warn(message)
 
 
 def _pooled(runs: Sequence[Run], shares: list[float]) -> Run:
@@ -183,6 +177,5 @@ def _pooled(runs: Sequence[Run], shares: list[float]) -> Run:
         metric = pooled([part.scoring.metric for part in parts], [part.targets for part in parts])
         scoring = replace(scoring, metric=metric)
     recording = Recording.of(margins, parts[0].rounds, targets, scoring)
-    recording.costs = recording.rounds * np.count_nonzero(shares)
     pairs = zip(runs, shares, strict=True)
-    return Run(recording, [[replace(run.paths[0][0], share=share) for run, share in pairs]])
+    return Run.of(recording, [run.paths[0][0]._replace(share=share) for run, share in pairs])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..core.schedules import Geometric, Schedule
-from ..core.stopping import AUTO, Patience
-from ..frameworks import framework_of, load_framework
+from ..core.checkpoints.schedules import Geometric, Schedule
+from ..core.checkpoints.stopping import AUTO, Patience
+from ..trees.registry import framework_of_model, plugin_named
 from ..trees.schema import Schema
 from ..trees.tables import Table
 from .members import Spec
@@ -74,7 +74,7 @@ def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int) -> Po
     fast = [spec._replace(estimator=spec.estimator | _FAST_ROUNDS) for spec in fast]
     members = [_sized(spec, rows) for spec in (fast if preset == "fast" else _BEST)]
     for spec in members:
-        load_framework(spec.framework)
+        plugin_named(spec.framework)
     # Other members make up for what a run would gain from going far past its best round.
     return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), stretch=0.6)
 
@@ -96,7 +96,7 @@ def given_members(estimator: Any, classes: int) -> list[Spec]:
     estimators = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
     if not estimators:
         raise ValueError("estimator must be an estimator or a list of them, got an empty list.")
-    specs = [Spec(framework_of(each), each) for each in estimators]
+    specs = [Spec(framework_of_model(each), each) for each in estimators]
     kind = "Classifier" if classes else "Regressor"
     for each in estimators:
         if not any(base.__name__.endswith(kind) for base in type(each).__mro__):
@@ -108,7 +108,7 @@ def schemas_for(given: list[Spec], X: Table) -> list[Schema]:
     """How each given member reads the columns; without any, how the presets do."""
     if not given:
         return [Schema.learn(X)]
-    declared = [load_framework(s.framework).declared_kinds(s.estimator, X.names) for s in given]
+    declared = [plugin_named(s.framework).declared_kinds(s.estimator, X.names) for s in given]
     schemas: list[Schema] = []
     for kinds in declared:
         if any(not 0 <= place < X.shape[1] for place in kinds):

@@ -7,32 +7,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import sums
+from ..core.checkpoints import sums
+from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
-from ..core.recording import Recording
-from ..core.scoring import Scoring
-from ..core.targets import Targets
-from ..core.weighting import Recipe
+from ..core.loss.scoring import Scoring
+from ..core.loss.targets import Targets
+from ..core.options import Options
 
 MODELS = ("aggregate", "best", "last", "uniform")
 _JACKKNIFE_BLOCKS = 20
 
 
-class Fit(NamedTuple):
+class Weighted(NamedTuple):
     """One weighted recording. The report of an average has several, on different rows."""
 
-    recording: Recording
+    recording: Checkpoints
     weights: Array
-    recipe: Recipe
+    options: Options
     share: float = 1.0
     trees_used: Callable[[Array], int] | None = None
 
     @property
-    def blended(self) -> Recording:
-        return self.recipe.blended(self.recording)
+    def blended(self) -> Checkpoints:
+        return self.options.blended(self.recording)
 
 
-def alternatives(recording: Recording) -> list[Array]:
+def alternatives(recording: Checkpoints) -> list[Array]:
     """Weights of the best checkpoint, of the last one on its path, and of all alike."""
     best = recording.scores.argmin()
     last = np.flatnonzero(recording.paths == recording.paths[best])[-1]
@@ -40,23 +40,23 @@ def alternatives(recording: Recording) -> list[Array]:
     return [recording.one_hot(best), recording.one_hot(last), finite / finite.sum()]
 
 
-def cross_fitted(fit: Fit) -> list[Array]:
+def cross_fitted(blend: Weighted) -> list[Array]:
     """For each of `MODELS`, every row's margins under weights that were fitted without it."""
-    shape = fit.recording.margins[0].shape
+    shape = blend.recording.margins[0].shape
     results = [np.empty(shape) for _ in MODELS]
-    for fitting, held_out, rows in fit.recording.folds():
-        margins = fit.recipe.blended(held_out).margins
-        blends = [fit.recipe.weights(fitting), *alternatives(fitting)]
-        for result, weights in zip(results, blends, strict=True):
+    for fitting, held_out, rows in blend.recording.folds():
+        margins = blend.options.blended(held_out).margins
+        rivals = [blend.options.weights(fitting), *alternatives(fitting)]
+        for result, weights in zip(results, rivals, strict=True):
             result[rows] = sums.blend(margins, weights)
     return results
 
 
-def on_test(fits: Sequence[Fit], weights: Sequence[Array]) -> Array:
-    """The test rows' margins, with one set of weights for each fit."""
+def on_test(blends: Sequence[Weighted], weights: Sequence[Array]) -> Array:
+    """The test rows' margins, with one set of weights for each blend."""
     parts = [
-        fit.share * sums.blend(fit.blended.test_margins or [], each)
-        for fit, each in zip(fits, weights, strict=True)
+        blend.share * sums.blend(blend.blended.test_margins or [], each)
+        for blend, each in zip(blends, weights, strict=True)
     ]
     return np.sum(parts, axis=0)
 
@@ -87,7 +87,7 @@ def intervals(
     return [None] + [pair.tolist() if np.isfinite(pair).all() else None for pair in ends[1:]]
 
 
-def residual_correlation(recording: Recording) -> tuple[Array, Array]:
+def residual_correlation(recording: Checkpoints) -> tuple[Array, Array]:
     """Up to 60 checkpoints, and the correlation of their residuals on up to 5,000 rows."""
     finite = np.flatnonzero(np.isfinite(recording.losses))
     chosen = finite[np.unique(np.linspace(0, len(finite) - 1, 60).round().astype(int))]
@@ -96,7 +96,11 @@ def residual_correlation(recording: Recording) -> tuple[Array, Array]:
     if scoring.loss.link is not None:  # otherwise labels and margins share no scale
         y = recording.y[rows]
         if values.ndim - 1 > y.ndim:
-            y = y[:, None] == np.arange(values.shape[2]) if scoring.loss.on_classes else y[:, None]
+            y = (
+                y[:, None] == np.arange(values.shape[2])
+                if scoring.loss.traits.on_classes
+                else y[:, None]
+            )
         values = np.array([scoring.link(margins) for margins in values]) - y
         values[np.isnan(values)] = 0  # a label that is not known
     with np.errstate(all="ignore"):

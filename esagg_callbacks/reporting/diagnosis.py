@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
-from ..core.recording import Recording
-from .comparison import Fit, residual_correlation
+from .comparison import Weighted, residual_correlation
 
 
 class Case(NamedTuple):
-    recording: Recording
+    recording: Checkpoints
     weights: Array
     path: Array  # the checkpoints of the path that holds the best one
     best: int  # its place on that path
-    test: Recording | None
+    test: Checkpoints | None
 
     def step(self, place: int) -> str:
         return f"{self.recording.steps[self.path[place]]:g}"
@@ -54,7 +54,7 @@ def _small_validation(case: Case) -> str | None:
         lacks = f"{rows:.0f} rows" + ("" if targets.weight is None else " in effect")
     elif targets.group is not None and targets.group.max() < 29:
         lacks = f"{targets.group.max() + 1} queries"
-    elif case.recording.scoring.loss.on_classes and targets.y.ndim == 1:
+    elif case.recording.scoring.loss.traits.on_classes and targets.y.ndim == 1:
         others = len(targets) - np.bincount(targets.y.round().astype(int)).max()
         lacks = f"{others} rows outside its largest class" if others < 20 else None
     return lacks and (
@@ -139,9 +139,9 @@ _CHECKS: dict[str, Callable[[Case], str | None]] = {
 }
 
 
-def diagnose(fit: Fit, test: Recording | None) -> dict[str, str]:
-    recording = fit.recording
+def diagnose(blend: Weighted, test: Checkpoints | None) -> dict[str, str]:
+    recording = blend.recording
     best = recording.scores.argmin()
     path = np.flatnonzero(recording.paths == recording.paths[best])
-    case = Case(fit.recording, fit.weights, path, int(np.searchsorted(path, best)), test)
+    case = Case(blend.recording, blend.weights, path, int(np.searchsorted(path, best)), test)
     return {code: message for code, check in _CHECKS.items() if (message := check(case))}

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checkpoints.base import Checkpoints
 from ..core.checks import import_extra
-from ..core.recording import Recording
-from .comparison import Fit, residual_correlation
+from .comparison import Weighted, residual_correlation
 
 
-def plot(fit: Fit, test: Recording | None, axes: Any) -> Any:
+def plot(blend: Weighted, test: Checkpoints | None, axes: Any) -> Any:
     pyplot = import_extra("matplotlib.pyplot", "plot")
     if axes is None:
         axes = pyplot.subplots(2, 2, figsize=(10, 7), layout="constrained")[1]
@@ -26,11 +26,11 @@ def plot(fit: Fit, test: Recording | None, axes: Any) -> Any:
     if not 1 <= np.size(axes) <= len(panels):
         raise ValueError(f"plot draws up to four panels, but got {np.size(axes)} axes.")
     for ax, panel in zip(np.ravel(axes), panels, strict=False):
-        panel(ax, fit)
+        panel(ax, blend)
     return axes
 
 
-def _step_axis(ax: Any, recording: Recording, logarithmic: bool = True) -> None:
+def _step_axis(ax: Any, recording: Checkpoints, logarithmic: bool = True) -> None:
     steps = recording.steps
     if logarithmic and steps.min() > 0 and steps.max() > 20 * steps.min():
         ax.set_xscale("log")
@@ -39,15 +39,15 @@ def _step_axis(ax: Any, recording: Recording, logarithmic: bool = True) -> None:
     ax.set_xlabel("Round" if np.array_equal(steps, recording.rounds) else "Step")
 
 
-def _curves(ax: Any, fit: Fit, test: Recording | None) -> None:
+def _curves(ax: Any, blend: Weighted, test: Checkpoints | None) -> None:
     shown = []
-    for name, recording, colour in (("validation", fit.recording, "C0"), ("test", test, "C1")):
+    for name, recording, colour in (("validation", blend.recording, "C0"), ("test", test, "C1")):
         if recording is None:
             continue
         for number, path in enumerate(recording.each_path()):
             label = None if number else f"{name}, checkpoints"
             ax.plot(recording.steps[path], recording.losses[path], ".-", color=colour, label=label)
-        level = fit.recipe.blended(recording).loss_of(fit.weights)
+        level = blend.options.blended(recording).loss_of(blend.weights)
         ax.axhline(level, color=colour, linestyle="--", label=f"{name}, aggregate")
         shown += [level, recording.losses.min()]
     # The first rounds are far worse than the rest, and would flatten what matters.
@@ -56,25 +56,25 @@ def _curves(ax: Any, fit: Fit, test: Recording | None) -> None:
     ax.set_ylim(
         low - 0.2 * reach, min(high + 2.5 * reach, max(ax.get_ylim()[1], high + 0.2 * reach))
     )
-    _step_axis(ax, fit.recording)
-    ax.set_ylabel(str(fit.recording.scoring.loss), parse_math=False)
+    _step_axis(ax, blend.recording)
+    ax.set_ylabel(str(blend.recording.scoring.loss), parse_math=False)
     ax.set_title("Loss")
     ax.legend(fontsize="small")
 
 
-def _weights(ax: Any, fit: Fit) -> None:
-    for number, path in enumerate(fit.recording.each_path()):
-        steps, colour = fit.recording.steps[path], f"C{number}"
-        ax.vlines(steps, 0, fit.weights[path], color=colour)
-        ax.plot(steps, fit.weights[path], "o", color=colour, markersize=3)
-    _step_axis(ax, fit.recording)
+def _weights(ax: Any, blend: Weighted) -> None:
+    for number, path in enumerate(blend.recording.each_path()):
+        steps, colour = blend.recording.steps[path], f"C{number}"
+        ax.vlines(steps, 0, blend.weights[path], color=colour)
+        ax.plot(steps, blend.weights[path], "o", color=colour, markersize=3)
+    _step_axis(ax, blend.recording)
     ax.set(title="Weights", ylabel="Weight of the checkpoint")
 
 
-def _taper(ax: Any, fit: Fit) -> None:
-    recording = fit.recording
+def _taper(ax: Any, blend: Weighted) -> None:
+    recording = blend.recording
     for number, path in enumerate(recording.each_path()):
-        remaining = fit.weights[path][::-1].cumsum()[::-1]
+        remaining = blend.weights[path][::-1].cumsum()[::-1]
         ax.step(recording.steps[path], remaining, where="pre", color=f"C{number}")
     best = recording.steps[recording.scores.argmin()]
     ax.axvline(best, color="grey", linestyle=":", label="best single checkpoint")
@@ -83,8 +83,8 @@ def _taper(ax: Any, fit: Fit) -> None:
     ax.legend(fontsize="small")
 
 
-def _correlation(ax: Any, fit: Fit) -> None:
-    recording = fit.recording
+def _correlation(ax: Any, blend: Weighted) -> None:
+    recording = blend.recording
     chosen, correlation = residual_correlation(recording)
     ax.figure.colorbar(ax.imshow(correlation, origin="lower", aspect="auto"), ax=ax)
     ticks = np.unique(np.linspace(0, len(chosen) - 1, 6).round().astype(int))

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core import sums
+from ..core.checkpoints import sums
+from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
-from ..core.recording import Recording
-from ..core.scoring import check_shapes
-from ..core.targets import Targets, join_targets, make_targets
-from ..core.weighting import Softmax, eta_grid
-from .comparison import MODELS, Fit, alternatives, cross_fitted, intervals, on_test
+from ..core.loss.scoring import check_shapes, targets_for
+from ..core.loss.targets import Targets, join_targets
+from ..core.weights.rules import Softmax, eta_grid
+from .comparison import MODELS, Weighted, alternatives, cross_fitted, intervals, on_test
 from .diagnosis import diagnose
 from .plots import plot
-from .table import Table
+from .table import ResultTable
 
 _NOTE = (
     "'validation' is measured on the rows that fitted the weights, so it flatters the aggregate "
@@ -43,44 +43,43 @@ class Report:
     diagnoses : dict from a short code to a message, for each problem that was found
     """
 
-    def __init__(self, fits: Sequence[Fit], y_test: Any, sample_weight: Any, group: Any) -> None:
-        self._fits = fits
-        self._scoring = fits[0].blended.scoring.for_other_rows()
-        self._targets = join_targets([fit.recording.targets for fit in fits])
+    def __init__(
+        self, blends: Sequence[Weighted], y_test: Any, sample_weight: Any, group: Any
+    ) -> None:
+        self._blends = blends
+        self._scoring = blends[0].blended.scoring.for_other_rows()
+        self._targets = join_targets([blend.recording.targets for blend in blends])
         self._test = None if y_test is None else self._test_targets(y_test, sample_weight, group)
 
     def _test_targets(self, y: Any, sample_weight: Any, group: Any) -> Targets:
-        shapes = {(m := fit.recording.test_margins) and m[0].shape for fit in self._fits}
-        first = self._fits[0].recording
+        shapes = {(m := blend.recording.test_margins) and m[0].shape for blend in self._blends}
+        first = self._blends[0].recording
         if first.test_margins is None or len(shapes) > 1:
             raise ValueError(
                 "y_test needs predictions for the test rows: give every run the same X_test, "
                 "or the Recording its test_predictions."
             )
         loss = self._scoring.loss
-        censored = loss.name.startswith("aft")
-        targets = make_targets(
-            y, sample_weight, group, classes=first.classes, censored=censored, gaps=loss.allows_gaps
-        )
+        targets = targets_for(loss, y, sample_weight, group, first.classes)
         if first.targets.group is not None and targets.group is None:
             raise ValueError("The test rows need their queries too: pass group=.")
         check_shapes(loss, first.test_margins[0], targets)
         return targets
 
-    def _test_recording(self, fit: Fit) -> Recording | None:
-        if self._test is None or fit.recording.test_margins is None:
+    def _test_recording(self, blend: Weighted) -> Checkpoints | None:
+        if self._test is None or blend.recording.test_margins is None:
             return None
-        return fit.recording.with_rows(fit.recording.test_margins, self._test)
+        return blend.recording.with_rows(blend.recording.test_margins, self._test)
 
     def _on_validation(self, weights: Sequence[Array]) -> Array:
-        pairs = zip(self._fits, weights, strict=True)
-        return np.concatenate([sums.blend(fit.blended.margins, each) for fit, each in pairs])
+        pairs = zip(self._blends, weights, strict=True)
+        return np.concatenate([sums.blend(blend.blended.margins, each) for blend, each in pairs])
 
     def _row(self, weights: Sequence[Array]) -> dict[str, Any]:
-        """Size and scores of one blend, given as weights for each fit."""
-        pairs, value = list(zip(self._fits, weights, strict=True)), self._scoring.metric_value
-        counts = [fit.trees_used(each) for fit, each in pairs if fit.trees_used]
-        test = self._test and value(on_test(self._fits, weights), self._test)
+        """Size and scores of one blend, given as weights for each blend."""
+        pairs, value = list(zip(self._blends, weights, strict=True)), self._scoring.metric_value
+        counts = [blend.trees_used(each) for blend, each in pairs if blend.trees_used]
+        test = self._test and value(on_test(self._blends, weights), self._test)
         return {
             "trees": sum(counts) if counts else None,
             "validation": _plain(value(self._on_validation(weights), self._targets)),
@@ -88,18 +87,18 @@ class Report:
         }
 
     @cached_property
-    def comparison(self) -> Table:
-        per_fit = [[fit.weights, *alternatives(fit.recording)] for fit in self._fits]
-        blends = list(zip(*per_fit, strict=True))
-        crossed = [np.concatenate(m) for m in zip(*map(cross_fitted, self._fits), strict=True)]
+    def comparison(self) -> ResultTable:
+        per_blend = [[blend.weights, *alternatives(blend.recording)] for blend in self._blends]
+        rivals = list(zip(*per_blend, strict=True))
+        crossed = [np.concatenate(m) for m in zip(*map(cross_fitted, self._blends), strict=True)]
         crossed_ranges = intervals(crossed, self._targets, self._scoring)
         test_ranges: Sequence[Any] = [None] * len(MODELS)
         if self._test is not None:
-            tests = [on_test(self._fits, weights) for weights in blends]
+            tests = [on_test(self._blends, weights) for weights in rivals]
             test_ranges = intervals(tests, self._test, self._scoring)
-        table = Table()
+        table = ResultTable()
         for place, model in enumerate(MODELS):
-            row = {"model": model} | self._row(blends[place])
+            row = {"model": model} | self._row(rivals[place])
             test = row.pop("test")
             row["cross_fitted"] = _plain(self._scoring.metric_value(crossed[place], self._targets))
             row["cross_fitted_interval"] = crossed_ranges[place]
@@ -107,38 +106,40 @@ class Report:
         return table
 
     @cached_property
-    def budgets(self) -> Table:
-        used = max(fit.recording.cost_of(fit.weights) for fit in self._fits)
+    def budgets(self) -> ResultTable:
+        used = max(blend.recording.cost_of(blend.weights) for blend in self._blends)
         cheapest = max(
-            fit.recording.costs[fit.recording.rounds >= (fit.recipe.start or 0)].min()
-            for fit in self._fits
+            blend.recording.costs[blend.recording.rounds >= (blend.options.start or 0)].min()
+            for blend in self._blends
         )
-        table = Table()
+        table = ResultTable()
         for budget in sorted(
             {max(int(used * share), int(cheapest)) for share in (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)}
         ):
             weights = [
-                fit.weights
-                if budget >= fit.recording.cost_of(fit.weights)
-                else replace(fit.recipe, max_rounds=budget).weights(fit.recording)
-                for fit in self._fits
+                blend.weights
+                if budget >= blend.recording.cost_of(blend.weights)
+                else replace(blend.options, max_rounds=budget).weights(blend.recording)
+                for blend in self._blends
             ]
-            table.append({"max_rounds": budget * len(self._fits)} | self._row(weights))
+            table.append({"max_rounds": budget * len(self._blends)} | self._row(weights))
         return table
 
-    def eta_sweep(self, etas: Iterable[float] | None = None) -> Table:
+    def eta_sweep(self, etas: Iterable[float] | None = None) -> ResultTable:
         """What `Softmax(eta)` gives, from near-uniform weights to all on the best checkpoint."""
-        table = Table()
-        for eta in eta_grid(self._fits[0].recording.losses) if etas is None else etas:
+        table = ResultTable()
+        for eta in eta_grid(self._blends[0].recording.losses) if etas is None else etas:
             rule = Softmax(float(eta))
-            weights = [replace(f.recipe, weighting=rule).weights(f.recording) for f in self._fits]
+            weights = [
+                replace(f.options, weighting=rule).weights(f.recording) for f in self._blends
+            ]
             spread = float(1 / (weights[0] @ weights[0]))
             table.append({"eta": float(eta), "effective_checkpoints": spread} | self._row(weights))
         return table
 
     @cached_property
     def diagnoses(self) -> dict[str, str]:
-        found = [diagnose(fit, self._test_recording(fit)) for fit in self._fits]
+        found = [diagnose(blend, self._test_recording(blend)) for blend in self._blends]
         # In an average, what holds for a few members is not true of the whole.
         return {
             code: message
@@ -153,7 +154,7 @@ class Report:
         Given one to four matplotlib axes, it fills them in that order. Of an average, the first
         member is drawn.
         """
-        return plot(self._fits[0], self._test_recording(self._fits[0]), axes)
+        return plot(self._blends[0], self._test_recording(self._blends[0]), axes)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON. `"metrics"` is flat and numeric, for experiment trackers."""
@@ -172,18 +173,20 @@ class Report:
             "comparison": [dict(row) for row in self.comparison],
             "budgets": [dict(row) for row in self.budgets],
             "diagnoses": dict(self.diagnoses),
-            "steps": np.concatenate([fit.recording.steps for fit in self._fits]).tolist(),
-            "weights": np.concatenate([fit.share * fit.weights for fit in self._fits]).tolist(),
+            "steps": np.concatenate([blend.recording.steps for blend in self._blends]).tolist(),
+            "weights": np.concatenate(
+                [blend.share * blend.weights for blend in self._blends]
+            ).tolist(),
         }
 
-    def _sections(self) -> list[str | Table]:
+    def _sections(self) -> list[str | ResultTable]:
         direction = "higher" if self._scoring.sign < 0 else "lower"
         test = "" if self._test is None else f" and {len(self._test):,} test"
         title = (
             f"{self._scoring.metric_name} ({direction} is better), on {len(self._targets):,} "
             f"validation{test} rows"
         )
-        sized = ["Smaller models:", self.budgets] if self._fits[0].trees_used else []
+        sized = ["Smaller models:", self.budgets] if self._blends[0].trees_used else []
         return [title, self.comparison, _NOTE, *sized, *self.diagnoses.values()]  # type: ignore[list-item]
 
     def __repr__(self) -> str:

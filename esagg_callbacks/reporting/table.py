@@ -14,7 +14,7 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-class Table(list[dict[str, Any]]):
+class ResultTable(list[dict[str, Any]]):
     """A list of dicts, so `pandas.DataFrame(table)` takes it as it is."""
 
     def _cells(self) -> list[list[str]]:

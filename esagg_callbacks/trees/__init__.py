@@ -1,1 +1,1 @@
-"""How a model reads features and labels, whatever its framework."""
+"""What a plug-in implements, and how a model reads features and labels."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
+from ..exceptions import FeatureError
 from .categories import Category
 from .columns import KINDS, NUMBER, Column, Kind, holds_words
 from .tables import Table, as_table, is_sparse
@@ -75,7 +76,7 @@ class Schema:
         try:
             yield
         except ValueError as error:
-            raise ValueError(f"The column {name} cannot be read: {error}.") from error
+            raise FeatureError(f"The column {name} cannot be read: {error}.") from error
         except TypeError as error:
             raise TypeError(
                 f"The column {name} cannot be read: each argument must be a string, a date or a "
@@ -84,7 +85,7 @@ class Schema:
 
     def check_count(self, count: int) -> None:
         if count != self.count:
-            raise ValueError(f"X has {count} features, but the model expects {self.count}.")
+            raise FeatureError(f"X has {count} features, but the model expects {self.count}.")
 
     def match(self, X: Any) -> Table:
         """`X` with the model's columns in the model's order: a frame by name, else by position."""
@@ -92,7 +93,7 @@ class Schema:
         if table.names is not None and self.names is not None and table.names != self._name_list:
             table = self._by_name(table, table.names, self.names)
         if len(table.shape) != 2:
-            raise ValueError(
+            raise FeatureError(
                 f"X must have shape (rows, {self.count}), got {table.shape}. "
                 "For one row, pass [row] or reshape(1, -1)."
             )
@@ -117,12 +118,12 @@ class Schema:
             if missing:
                 continue
             if len(places) < len(found) and (twice := [n for n in wanted if found.count(n) > 1]):
-                raise ValueError(f"X has more than one column named {twice}.")
+                raise FeatureError(f"X has more than one column named {twice}.")
             return table.select([places[name] for name in wanted])
         missing = min(options, key=len)
         if missing == list(map(str, range(self.count))):
             return table  # numbers are what some frameworks make up for unnamed features
-        raise ValueError(f"X lacks the columns {missing}, which the model was trained on.")
+        raise FeatureError(f"X lacks the columns {missing}, which the model was trained on.")
 
     def settled_by(self, table: Table) -> Schema:
         """With the `unplaced` categories in their columns, if the types in `table` tell which."""
@@ -148,7 +149,7 @@ class Schema:
         if len(schema.columns) < len(schema.unplaced):
             known = [column.categories for column in schema.columns.values()]
             lost = [list(each[:3]) for each in schema.unplaced if each not in known]
-            raise ValueError(
+            raise FeatureError(
                 f"The model does not record which of its columns had the categories {lost}. Pass "
                 f"a pandas frame in which those {len(schema.unplaced)} columns are categorical "
                 "that were so in training."

@@ -18,7 +18,7 @@ from kit import (
 )
 
 import esagg_callbacks as esagg
-from esagg_callbacks.frameworks.catboost import objectives as catboost_objectives
+from esagg_callbacks.frameworks.catboost import scoring as catboost_objectives
 
 
 def same(values):

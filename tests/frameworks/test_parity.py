@@ -12,9 +12,9 @@ import xgboost as xgb
 from kit import BASE, assert_close, make_data, native_data, parts, train
 
 import esagg_callbacks as esagg
-from esagg_callbacks.core import loss_formulas
-from esagg_callbacks.frameworks.lightgbm import objectives as lightgbm_objectives
-from esagg_callbacks.frameworks.xgboost import objectives as xgboost_objectives
+from esagg_callbacks.core.loss import formulas as loss_formulas
+from esagg_callbacks.frameworks.lightgbm import scoring as lightgbm_objectives
+from esagg_callbacks.frameworks.xgboost import scoring as xgboost_objectives
 
 FRAMEWORK_ERRORS = (lgb.basic.LightGBMError, xgb.core.XGBoostError, catboost.CatBoostError)
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -1,15 +1,9 @@
-"""CatBoost's peculiarities."""
+"""The plug-in for CatBoost."""
 
-from .callback import CatBoostWatcher, split_valid
 from .features import native_input
-from .model import CatBoostTrees as Model
+from .hooks import CatBoostCallback as Callback
+from .scoring import evaluate
 from .training import declared_kinds, fit_estimator
+from .trees import CatBoostTrees as Trees
 
-__all__ = [
-    "CatBoostWatcher",
-    "Model",
-    "declared_kinds",
-    "fit_estimator",
-    "native_input",
-    "split_valid",
-]
+__all__ = ["Callback", "Trees", "declared_kinds", "evaluate", "fit_estimator", "native_input"]

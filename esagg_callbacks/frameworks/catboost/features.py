@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import catboost
 import numpy as np
 
 from ...trees.categories import MISSING, UNSEEN, as_text, is_missing, meaning, plain
 from ...trees.columns import Column, Kind
 from ...trees.schema import Schema
 from ...trees.tables import Table
+from .library import catboost
 
 # The argument of a Pool that lists the columns of each kind.
 ARGUMENTS: dict[Kind, str] = {

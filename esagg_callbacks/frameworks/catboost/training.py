@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import catboost
-
 from ...trees.columns import Kind
-from ..training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
+from ...trees.training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
 from .features import ARGUMENTS, pool_arguments
+from .library import catboost
 
 _ROUND_ALIASES = ("iterations", "n_estimators", "num_boost_round", "num_trees")
 _REPLACED = ("early_stopping_rounds", "od_type", "od_wait", "od_pval", *ARGUMENTS.values())
@@ -45,7 +44,10 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
 
     def pool(rows: Rows) -> catboost.Pool:
         options = {"weight": rows.weight, "thread_count": job.threads}
-        return catboost.Pool(rows.X, job.labels_of(rows), **options, **pool_arguments(job.schema))
+        y = job.labels_of(rows)
+        if y.dtype == bool and catboost.__version__ == "1.2":  # which reads False back as True
+            y = y.astype(str)
+        return catboost.Pool(rows.X, y, **options, **pool_arguments(job.schema))
 
     valid = pool(job.valid)
     callback = job.make_callback(valid)

@@ -1,8 +1,9 @@
-"""LightGBM's peculiarities."""
+"""The plug-in for LightGBM."""
 
-from .callback import LightGBMWatcher
 from .features import native_input
-from .model import LightGBMTrees as Model
+from .hooks import LightGBMCallback as Callback
+from .scoring import evaluate
 from .training import declared_kinds, fit_estimator
+from .trees import LightGBMTrees as Trees
 
-__all__ = ["LightGBMWatcher", "Model", "declared_kinds", "fit_estimator", "native_input"]
+__all__ = ["Callback", "Trees", "declared_kinds", "evaluate", "fit_estimator", "native_input"]

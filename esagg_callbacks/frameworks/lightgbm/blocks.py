@@ -12,12 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import lightgbm as lgb
 import numpy as np
 
 from ...core.checks import Array
 from ...trees.tables import is_sparse
-from .text import ModelText, field
+from .library import lgb
+from .model_text import ModelText, field
 
 MIN_ROWS = 256
 _BLOCK_LEAVES = 560

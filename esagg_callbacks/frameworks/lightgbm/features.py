@@ -9,7 +9,7 @@ import numpy as np
 from ...trees.columns import Column
 from ...trees.schema import Schema, as_categorical
 from ...trees.tables import Table
-from .text import ModelText
+from .model_text import ModelText
 
 
 def schema_of(text: ModelText) -> Schema:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import lightgbm as lgb
 import numpy as np
 
 from ...core.checks import Array
-from ..watcher import FoldState
-from .model import LightGBMTrees
-from .text import ModelText, field
+from ...trees.protocol import Facts, Prefix
+from .library import lgb
+from .model_text import ModelText, field
+from .trees import LightGBMTrees
 
 
 def cached_scores(booster: lgb.Booster, place: int) -> Array:
@@ -23,9 +21,9 @@ def cached_scores(booster: lgb.Booster, place: int) -> Array:
 
 
 class LiveFold:
-    def __init__(self, booster: lgb.Booster, place: int, dart: bool, facts: dict[str, Any]) -> None:
+    def __init__(self, booster: lgb.Booster, place: int, dart: bool, facts: Facts) -> None:
         self.booster, self.dataset, self.dart = booster, booster.valid_sets[place], dart
-        self._place, self._facts = place, facts
+        self._place, self.facts = place, facts
         self._kept: ModelText | None = None
         self._probes: list[tuple[int, int, float]] = []
 
@@ -40,10 +38,10 @@ class LiveFold:
         text = self.booster.model_to_string(start_iteration=start, num_iteration=count)
         return ModelText.parse(text)
 
-    def state(self) -> FoldState:
+    def state(self) -> Prefix:
         rounds = self.booster.current_iteration()
         if not self.dart:
-            return FoldState(rounds)
+            return Prefix(rounds)
         # All leaves of a round are rescaled together, so its largest one tells the scale.
         if (known := len(self._probes)) < rounds:
             text = self._rounds_from(known)
@@ -59,7 +57,7 @@ class LiveFold:
             abs(self.booster.get_leaf_output(tree, leaf)) if value else 1.0
             for tree, leaf, value in self._probes[:rounds]
         ]
-        return FoldState(rounds, np.array(scales))
+        return Prefix(rounds, 1.0, np.array(scales))
 
     def keep_trees(self) -> None:
         """Bring our copy of the trees up to date, writing out only the new ones."""
@@ -82,4 +80,4 @@ class LiveFold:
             model = self._kept
         else:
             model = self.booster
-        return LightGBMTrees(model).having(**self._facts)
+        return LightGBMTrees(model, self.facts)

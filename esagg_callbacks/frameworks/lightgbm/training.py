@@ -8,11 +8,11 @@ import threading
 from functools import cache
 from typing import Any
 
-import lightgbm as lgb
 import numpy as np
 
 from ...trees.columns import Kind
-from ..training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
+from ...trees.training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
+from .library import lgb
 
 _ROUND_ALIASES = re.compile(
     r"n_estimators|n(um)?_(iter(ations?)?|trees?|(boost_)?rounds?)|nrounds|max_iter"

@@ -1,15 +1,9 @@
-"""XGBoost's peculiarities."""
+"""The plug-in for XGBoost."""
 
-from .callback import XGBoostWatcher, accept_as_callback
 from .features import native_input
-from .model import XGBoostTrees as Model
+from .hooks import XGBoostCallback as Callback
+from .scoring import evaluate
 from .training import declared_kinds, fit_estimator
+from .trees import XGBoostTrees as Trees
 
-__all__ = [
-    "Model",
-    "XGBoostWatcher",
-    "accept_as_callback",
-    "declared_kinds",
-    "fit_estimator",
-    "native_input",
-]
+__all__ = ["Callback", "Trees", "declared_kinds", "evaluate", "fit_estimator", "native_input"]

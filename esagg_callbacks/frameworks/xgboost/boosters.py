@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import xgboost as xgb
-
-from ..threads import in_another_thread
-from ..watcher import caller_locals
+from ...callback.inspection import caller_locals
+from ...core.threads import in_another_thread
+from .library import xgb
 
 
 def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:

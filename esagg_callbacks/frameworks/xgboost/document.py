@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import xgboost as xgb
 
 from ...core.checks import Array
+from .library import xgb
 
 Document = dict[str, Any]
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import xgboost as xgb
-
 from ...trees.columns import Kind
-from ..training import MAX_ROUNDS, PREDICTING, Job, refuse_overrides
+from ...trees.training import MAX_ROUNDS, PREDICTING, Job, refuse_overrides
+from .library import xgb
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:

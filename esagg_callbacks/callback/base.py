@@ -1,0 +1,196 @@
+"""What every callback is: its options, `aggregate`, and how it is cloned and pickled."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, TypeVar
+
+from ..core.archive import VERSION, checked_state
+from ..core.checkpoints.schedules import Schedule
+from ..core.checkpoints.stopping import Progress, parse_stop
+from ..core.checks import ArrayLike, Features, positive_int
+from ..core.docstrings import documented
+from ..core.loss.losses import LossLike
+from ..core.loss.metrics import MetricLike
+from ..core.options import Blend, Options
+from ..core.weights.rules import Weighting
+from ..exceptions import NotTrainedError
+from ..model.booster import AggregatedBooster, from_run
+from ..model.run import Run
+from ..recording.online import streaming_rule
+from ..trees.registry import framework_of, plugin_named
+from .belonging import require_validation_rows, with_labels_of
+from .summary import from_summary, summarise
+
+C = TypeVar("C", bound="Callback")
+
+SHARED = "This callback is in use by another training run. Give each run a callback of its own."
+_UNUSED = (
+    "There is nothing to aggregate yet: train with this callback in callbacks=[...] first. If "
+    "the estimator was cloned, so was the callback: use the fitted estimator's own. After "
+    "distributed training, use esagg_callbacks.dask.aggregate."
+)
+_LOGGER = logging.getLogger("esagg_callbacks")
+_ROWS = ("valid", "X_test", "test_offset")
+_OPTIONS = ("schedule", "stop", "weighting", "loss", "metric", "maximize", "valid_name", "online")
+_OPTIONS += ("memory_limit", "verbose", *_ROWS)  # type: ignore[assignment]
+
+
+class Callback(ABC):
+    """A plug-in's subclass has the framework's hooks, and turns what they saw into a `Run`."""
+
+    framework: ClassVar[str]
+
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        """From the arguments of the subclass's `__init__`."""
+        plugin_named(self.framework)
+        self._options, self._patience = Options.parse(given), parse_stop(given["stop"])
+        self._given = {name: given.get(name) for name in _OPTIONS}
+        if not isinstance(given["schedule"], Schedule | None):
+            self._given["schedule"] = list(getattr(self._options.schedule, "rounds", ()))
+        self.valid, self.X_test, self.test_offset = (given.get(name) for name in _ROWS)
+        self.weighting, self.valid_name = self._options.weighting, given["valid_name"]
+        self.online, verbose = bool(given.get("online")), given["verbose"]
+        self.verbose = verbose if verbose in (False, True) else positive_int("verbose", verbose)
+        if self.online:
+            streaming_rule(self.weighting)
+        self._cancelled: Sequence[bool] = ()
+        self._started, self._checkpoints_seen = False, 0
+        self._finished: Run | None = None  # once the framework has nothing more to show
+        self._summary: dict[str, Any] | None = None  # all that a pickle keeps of the run
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """A run that is refused leaves the one before it as it was."""
+        before = dict(vars(self))
+        self._started, self._checkpoints_seen, self._finished, self._summary = True, 0, None, None
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def cancel_when(self, flag: Sequence[bool]) -> None:
+        """End the run once `flag` is no longer empty, for a thread that Ctrl-C does not reach."""
+        self._cancelled = flag
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise KeyboardInterrupt
+
+    def _logs_this_checkpoint(self) -> bool:
+        self._checkpoints_seen += 1
+        return bool(self.verbose) and (self._checkpoints_seen - 1) % self.verbose == 0
+
+    def _log(self, message: str) -> None:
+        """`verbose=` must show something, also where nobody has set up logging."""
+        if _LOGGER.level == logging.NOTSET:
+            _LOGGER.setLevel(logging.INFO)
+        if _LOGGER.hasHandlers():
+            _LOGGER.info(message)
+        elif _LOGGER.isEnabledFor(logging.INFO):
+            logging.StreamHandler(sys.stdout).handle(logging.makeLogRecord({"msg": message}))
+
+    def _log_stop(self, progress: Progress) -> None:
+        if self.verbose:
+            self._log(f"Stopping at round {progress.round}; the best was {progress.best_round}")
+
+    @abstractmethod
+    def _read_run(self, fitted: Any, X_valid: Any) -> Run:
+        """The run so far. `fitted` and `X_valid`, if given, must be checked to belong to it."""
+
+    def recorded_run(self, fitted: Any = None, X_valid: Any = None) -> Run:
+        if self._finished is None and not self._started:
+            raise NotTrainedError(_UNUSED)
+        if (run := self._finished) is None:
+            return self._read_run(fitted, X_valid)
+        if X_valid is not None:
+            require_validation_rows(run, X_valid)
+        return run if fitted is None else with_labels_of(fitted, run)
+
+    @documented
+    def aggregate(
+        self,
+        fitted: object = None,
+        *,
+        weighting: Weighting | None = None,
+        start: int | None = None,
+        max_rounds: int | None = None,
+        blend: Blend = "margin",
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        X_valid: Features | None = None,
+        y_valid: ArrayLike | None = None,
+    ) -> AggregatedBooster:
+        """Weight the checkpoints. May be called again with other options, without retraining.
+
+        Options that the callback also takes default to what it was given.
+
+        Parameters
+        ----------
+        fitted
+            The trained model. It is only checked against the recorded run.
+        X_valid, y_valid
+            The validation rows. The features make saturated margins exact. A pickled callback
+            needs both for anything but its default aggregate.
+
+        Returns
+        -------
+        AggregatedBooster
+
+        Examples
+        --------
+        >>> callback.aggregate(weighting="best").weights.max().item()
+        1.0
+        """
+        weighting = self.weighting if weighting is None else weighting
+        options = Options.parse(locals())
+        if self._summary is not None:
+            is_default = options == Options(self.weighting)
+            return from_summary(self._summary, options, is_default, fitted, X_valid, y_valid)
+        run = self.recorded_run(fitted, X_valid).rescored(options.loss, options.metric)
+        return from_run(run, options)
+
+    def _history(self) -> list[dict[str, float]]:
+        return []
+
+    def _arguments(self) -> dict[str, Any]:
+        return self._given | {name: getattr(self, name) for name in _ROWS}
+
+    def __sklearn_clone__(self: C) -> C:
+        fresh = object.__new__(type(self))
+        fresh._configure(self._arguments())
+        return fresh
+
+    def __deepcopy__(self: C, memo: dict[int, Any]) -> C:
+        """Unlike a pickle, a copy shares the rows and the recording, which nothing changes."""
+        copied = self.__sklearn_clone__()
+        copied._summary = self._summary
+        with suppress(ValueError):
+            copied._finished = None if self._summary else self.recorded_run()
+        return copied
+
+    def __getstate__(self) -> dict[str, Any]:
+        summary, arguments = self._summary, self._arguments()
+        if self._started or self._finished is not None:
+            try:
+                summary = summarise(self.recorded_run(), self.weighting, self._history())
+            except ValueError as error:  # which must not keep the user's model from being pickled
+                summary = {"failure": str(error), "history": []}
+        for name in _ROWS:  # a framework's own containers cannot be pickled
+            if summary is not None or framework_of(arguments[name]):
+                arguments[name] = None
+        return {"version": VERSION, "arguments": arguments, "summary": summary}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._configure(checked_state(state)["arguments"])
+        self._summary, self._finished = state["summary"], state.get("run")
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={self._given[name]!r}" for name in ("schedule", "stop", "weighting"))
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,50 @@
+"""Checking that a model or rows handed to `aggregate` belong to the recorded run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array
+from ..core.loss.links import Link
+from ..model.run import Run
+from ..trees.protocol import Trees
+from ..trees.registry import trees_of
+
+
+def require_own_model(fitted: Any, recorded: Trees) -> None:
+    if not recorded.starts_like(trees_of(fitted)):
+        raise ValueError(
+            "This model is from another run than the callback recorded last. Pass the model that "
+            "was trained with it, or call esagg_callbacks.aggregate on this one."
+        )
+
+
+def with_labels_of(fitted: Any, run: Run) -> Run:
+    require_own_model(fitted, run.trees)
+    labels = getattr(fitted, "classes_", None) if hasattr(type(fitted), "fit") else None
+    return run if labels is None or run.trees.facts.labels is not None else run.labelled(labels)
+
+
+def require_same_rows(margins: Array, recorded: Array | None, link: Link, rows: int) -> None:
+    if len(margins) != rows:
+        raise ValueError(f"X_valid has {len(margins)} rows, but there were {rows} validation rows.")
+    # Not exact: a framework scores binned rows as it trains, and may place a rare one apart.
+    if recorded is not None and np.isfinite(recorded).all():
+        with np.errstate(over="ignore"):
+            reach = 1e-4 * np.ptp(link(recorded), axis=0)
+            if np.isclose(link(margins), link(recorded), 1e-6, reach).mean() < 0.98:
+                raise ValueError("X_valid does not hold the validation rows, in their order.")
+
+
+def require_validation_rows(run: Run, X: Any) -> None:
+    """For a run that is over, and of which the offsets and the folds' rows are not kept."""
+    (fold, *others), recording = run.paths[0], run.recording
+    if others or (fold.trees.facts.needs_offset and fold.trees.carried(X).offset is None):
+        return
+    margins = next(fold.trees.staged(fold.trees.prepare(X, None), fold.prefixes[-1:]))
+    require_same_rows(margins, None, recording.scoring.link, recording.n_rows)
+    loss = recording.scoring.loss_value(margins, recording.targets)
+    if not recording.inexact[-1] and abs(loss - recording.losses[-1]) > 1e-3 * abs(loss):
+        raise ValueError("X_valid does not hold the validation rows, in their order.")

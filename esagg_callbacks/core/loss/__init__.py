@@ -1,0 +1,1 @@
+"""How margins are judged: links, losses, metrics and the labels they need."""

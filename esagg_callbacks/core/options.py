@@ -1,0 +1,94 @@
+"""The options of recording and aggregating, checked once and carried together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from .checkpoints.base import C, Checkpoints
+from .checkpoints.schedules import Schedule, parse_schedule
+from .checks import Array, number_in, positive_int, shares
+from .loss.losses import Loss, parse_loss
+from .loss.metrics import Metric, parse_metric
+from .weights.budget import affordable_sets
+from .weights.rules import Weighting, parse_weighting, scores_blends
+
+Blend: TypeAlias = Literal["margin", "response", "vote"]
+MEMORY_LIMIT = 2**30
+
+
+@dataclass(frozen=True)
+class Options:
+    weighting: Weighting = "auto"
+    start: float | None = None
+    max_rounds: int | None = None
+    blend: Blend = "margin"
+    loss: Loss | None = None
+    metric: Metric | None = None
+    schedule: Schedule = parse_schedule(None)  # noqa: RUF009
+    memory_limit: int = MEMORY_LIMIT
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Options:
+        """From a public function's arguments, of which any others are ignored."""
+        parsed = {field.name: given.get(field.name, field.default) for field in fields(cls)}
+        loss, limit = parsed["loss"], parsed["memory_limit"]
+        whole = isinstance(limit, float) and limit.is_integer()
+        parsed["memory_limit"] = positive_int("memory_limit", int(limit) if whole else limit)
+        parsed["loss"] = None if loss is None else parse_loss(loss)
+        parsed["metric"] = parse_metric(parsed["metric"], given.get("maximize"))
+        parsed["schedule"] = parse_schedule(parsed["schedule"])
+        return cls(**parsed)
+
+    def __post_init__(self) -> None:
+        parse_weighting(self.weighting)
+        if self.start is not None:
+            number_in("start", self.start, 0)
+        if self.max_rounds is not None:
+            positive_int("max_rounds", self.max_rounds)
+        if self.blend not in get_args(Blend):
+            raise ValueError(f"blend must be one of {get_args(Blend)}, got {self.blend!r}.")
+
+    def eligible(self, rounds: Array, costs: Array) -> Array:
+        return (rounds >= (self.start or 0)) & (costs <= (self.max_rounds or np.inf))
+
+    def blended(self, checkpoints: C) -> C:
+        """The checkpoints on the scale on which the blend is taken."""
+        curved = checkpoints.scoring.link.name not in ("identity", "step")
+        return checkpoints.on_responses() if self.blend == "response" and curved else checkpoints
+
+    def weights(self, checkpoints: Checkpoints) -> Array:
+        """One weight per checkpoint: zero where it is excluded or has diverged."""
+        if (weights := checkpoints.own_weights(self)) is not None:
+            return weights
+        late = checkpoints.rounds >= (self.start or 0)
+        if not late.any():
+            raise ValueError(
+                f"start={self.start} is past the last checkpoint, {checkpoints.rounds.max()}."
+            )
+        usable = np.flatnonzero(late & np.isfinite(checkpoints.losses))
+        if not len(usable):
+            raise ValueError(
+                "No checkpoint has a finite validation loss: the run diverged, or the "
+                "predictions hold NaN or infinite values."
+            )
+        checkpoints, rule = self.blended(checkpoints), parse_weighting(self.weighting)
+        singles = []
+        if scores_blends(rule) and checkpoints.inexact[usable].any():
+            # A checkpoint whose margins are only bounds has a known score, but its blends do not.
+            within = usable[checkpoints.costs[usable] <= (self.max_rounds or np.inf)]
+            if len(within):
+                singles = [within[[checkpoints.scores[within].argmin()]]]
+                usable = within[~checkpoints.inexact[within]]
+        sets = [usable] if len(usable) else []
+        if self.max_rounds is not None and sets:
+            sets = [usable[s] for s in affordable_sets(checkpoints.select(usable), self.max_rounds)]
+        sets += singles
+        trials = np.zeros((len(sets), len(checkpoints)))
+        for trial, indices in zip(trials, sets, strict=True):
+            found = rule(checkpoints.select(indices))
+            trial[indices] = shares("The weighting's result", found, len(indices))
+        return trials[checkpoints.blend_scores(trials).argmin() if len(sets) > 1 else 0]

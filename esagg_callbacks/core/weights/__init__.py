@@ -1,0 +1,1 @@
+"""From checkpoints to their weights."""

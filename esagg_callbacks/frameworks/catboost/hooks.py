@@ -1,0 +1,322 @@
+"""CatBoost's callback. It is shown no margins, so it follows the log and replays afterwards."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ...callback.base import SHARED, Callback
+from ...callback.inspection import choose_validation, training_locals
+from ...core.checkpoints.schedules import ScheduleLike
+from ...core.checkpoints.stopping import Progress, StopLike, for_metric
+from ...core.checks import ArrayLike, Features, flat_column
+from ...core.docstrings import documented
+from ...core.loss.links import IDENTITY
+from ...core.loss.losses import LossLike
+from ...core.loss.metrics import MetricLike
+from ...core.loss.scoring import Scoring
+from ...core.loss.targets import make_targets
+from ...core.options import MEMORY_LIMIT
+from ...core.weights.rules import Weighting
+from ...exceptions import MissingRowsError, UnsupportedError, public, warn
+from ...model.run import Run
+from ...operations.replay import ValidationRows, about_test_rows, local_rows, replay
+from ...trees.protocol import Carried, Trees
+from ...trees.schema import Schema
+from ...trees.tables import is_pandas
+from .features import schema_of, with_spellings_of
+from .library import catboost
+from .scoring import (
+    CUSTOM,
+    described,
+    followed_metric,
+    is_maximized,
+    metric_of,
+    metric_of_object,
+    objective_of,
+)
+from .trees import CatBoostTrees, pool_contents
+
+_HOW = "eval_set= to fit, and the same rows to the callback"
+
+
+def _split_valid(valid: Any) -> tuple[Any, Any]:
+    if isinstance(valid, catboost.Pool):
+        return valid, None
+    if isinstance(valid, tuple | list) and len(valid) == 2:
+        return valid[0], valid[1]
+    raise TypeError(f"valid must be a Pool or a pair (X, y), got {type(valid).__name__}.")
+
+
+def _same_labels(a: Any, b: Any) -> bool:
+    a, b = flat_column(a), flat_column(b)
+    if a.shape != b.shape:
+        return False
+    try:
+        return bool(
+            np.allclose(a.astype(float), b.astype(float), rtol=1e-6, atol=0, equal_nan=True)
+        )
+    except ValueError:
+        return bool((a.astype(str) == b.astype(str)).all())
+
+
+def _logged_name(logged: dict[str, Any], params: dict[str, Any]) -> str:
+    """CatBoost respells parameters, and may log a metric with and without weights."""
+    wanted = followed_metric(params)
+    kind = wanted.partition(":")[0]
+    extra = {described(m).partition(":")[0] for m in np.ravel(params.get("custom_metric", []))}
+    same_kind = [name for name in logged if name.partition(":")[0] == kind]
+    rest = [name for name in logged if name.partition(":")[0] not in extra]
+    shared = set(wanted.replace(":", ";").split(";"))
+    return max(
+        same_kind or rest or list(logged),
+        key=lambda name: (name == wanted, len(shared & set(name.replace(":", ";").split(";")))),
+    )
+
+
+@public
+@documented
+class CatBoostCallback(Callback):
+    """Stops a CatBoost `fit`; `aggregate` then replays the checkpoints.
+
+    Train with `use_best_model=False`, which keeps the trees past the best round.
+
+    Parameters
+    ----------
+    valid : Pool or (X, y)
+        What is given as `eval_set`.
+    online
+        Not possible here: CatBoost shows a callback no margins.
+
+    Examples
+    --------
+    >>> callback = esagg.CatBoostCallback((X_valid, y_valid))
+    >>> wrapper = catboost.CatBoostRegressor(200, use_best_model=False, verbose=False)
+    >>> wrapper = wrapper.fit(X, y, eval_set=(X_valid, y_valid), callbacks=[callback])
+    >>> model = callback.aggregate()
+    """
+
+    framework = "catboost"
+    _name: str | None  # under which CatBoost logs the validation set
+    _logged_score: float | None
+
+    def __init__(
+        self,
+        valid: catboost.Pool | tuple[Features, ArrayLike],
+        *,
+        schedule: ScheduleLike = None,
+        stop: StopLike = "auto",
+        weighting: Weighting = "auto",
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        X_test: Features | None = None,
+        test_offset: ArrayLike | None = None,
+        valid_name: str | None = None,
+        online: Literal[False] = False,
+        memory_limit: int = MEMORY_LIMIT,
+        verbose: bool | int = False,
+    ) -> None:
+        if online:
+            raise UnsupportedError(
+                "online=True is not possible: CatBoost shows a callback no margins."
+            )
+        self._configure(locals())
+        _split_valid(valid)
+
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        super()._configure(given)
+        self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
+        self._schema: Schema | None = None
+        self._scores: dict[int, float] = {}  # as logged, by round
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (seen := state.get("unreplayed")) is not None:  # a run of which the model is to come
+            self._started, self._follows_log, self._name = True, False, None
+            self._round, self._needs_offset, self._contents, self._metric = seen
+
+    def after_iteration(self, info: Any) -> bool:
+        self._check_cancelled()
+        if info.iteration == 1 or not self._started:
+            with self._starting():
+                self._start(info)
+        elif self._expected != (threading.get_ident(), info.iteration):
+            raise RuntimeError(SHARED)
+        self._expected: Any = threading.get_ident(), info.iteration + 1
+        self._round = self._inherited + info.iteration
+        # `metric_period` makes CatBoost skip rounds.
+        if self._name is None or len(values := info.metrics[self._name][self._logged_name]) <= len(
+            self._scores
+        ):
+            return True
+        self._scores[self._round], score = values[-1], self._sign * values[-1]
+        self._progress.update(self._round, score)
+        if self.verbose and self._options.schedule.is_due(self._round, score, self._logged_score):
+            self._logged_score = score
+            if self._logs_this_checkpoint():
+                self._log(f"[{self._round}]\t{self._name}'s {self._logged_name}: {values[-1]:g}")
+        if self._progress.exhausted:
+            self._log_stop(self._progress)
+        return not self._progress.exhausted
+
+    def _start(self, info: Any) -> None:
+        if self.valid is None:
+            raise MissingRowsError(
+                "Pickling left out this callback's validation set: make a new one."
+            )
+        call = training_locals(
+            "catboost.core", "_train", "self params train_pool test_pool init_model"
+        )
+        params, train, self._estimator = call["params"], call["train_pool"], call["self"]
+        self._inherited = call["init_model"].tree_count_ if call["init_model"] else 0
+        self._scores, self._needs_offset = {}, bool(np.size(train.get_baseline()))
+        self._schema, given = schema_of(train), training_locals("catboost.core", "_fit", "X")["X"]
+        if is_pandas(given) or isinstance(given, list | np.ndarray):
+            self._schema = with_spellings_of(self._schema, given)
+        objective = objective_of(params).with_loss(self._options.loss, 1)
+
+        X, y = _split_valid(self.valid)
+        self._contents = pool_contents(X) if y is None else Carried(y)
+        if self._contents.y is None:
+            raise ValueError("The validation Pool has no labels.")
+        if np.asarray(self._contents.y).dtype.kind == "f":
+            make_targets(
+                self._contents.y, censored=objective.task == "survival", gaps=objective.allows_gaps
+            )
+        self._name = self._choose_set(X, train, list(call["test_pool"] or []))
+        if self._needs_offset and self._contents.offset is None:
+            raise ValueError("The training Pool has a baseline, but the validation set has none.")
+        if self.X_test is not None:
+            with about_test_rows():
+                self._check_test(self._schema, self.X_test)
+
+        self._metric, self._sign = self._options.metric, 1
+        followed = metric_of(params)
+        if followed_metric(params) == CUSTOM and "eval_metric" in params:
+            followed = metric_of_object(params["eval_metric"])
+            self._metric, self._logged_name, self._sign = (
+                self._metric or followed,
+                followed.name,
+                followed.sign,
+            )
+        elif self._name is not None:
+            self._logged_name = _logged_name(info.metrics[self._name], params)
+            self._sign = -1 if is_maximized(self._logged_name) else 1
+        assert objective.loss is not None
+        guards = Scoring(objective.loss, objective.link, followed).guards_probabilities
+        self._progress = Progress(for_metric(self._patience, guards))
+        self._follows_log = self._name is not None and not (
+            self._options.metric or self._options.loss
+        )
+        self._logged_score = None
+
+    def _choose_set(self, X: Any, train: Any, evals: list[Any]) -> str | None:
+        """The name under which CatBoost logs our validation set, if it does."""
+        pool, self._pool = X if isinstance(X, catboost.Pool) else None, None
+        names = [f"validation_{i}" for i in range(len(evals))] if len(evals) > 1 else ["validation"]
+        places = [i for i, other in enumerate(evals) if other is X] or [
+            i for i, other in enumerate(evals) if _same_labels(other.get_label(), self._contents.y)
+        ]
+
+        def is_training(candidate: Any) -> bool:
+            return candidate is train or (candidate.shape == train.shape and candidate == train)
+
+        if not places:
+            if pool is not None:
+                choose_validation(["valid"], lambda _: is_training(pool), None, _HOW)
+            if evals:
+                raise ValueError(f"The callback's validation set is not in eval_set. Pass {_HOW}.")
+            if self._patience is not None:
+                choose_validation([], bool, None, _HOW)
+            return None
+        listed = [names[i] for i in places]
+        chosen = choose_validation(
+            listed, lambda i: is_training(evals[places[i]]), self.valid_name, _HOW
+        )
+        self._pool = evals[places[chosen]]
+        if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
+            self._contents = pool_contents(self._pool)._replace(y=self._contents.y)
+        return listed[chosen]
+
+    def _check_test(self, schema: Schema, X: Any) -> None:
+        is_pool = isinstance(X, catboost.Pool)
+        rows, count = (X if is_pool else schema.match(X)).shape
+        if not rows:
+            raise ValueError("it has no rows.")
+        schema.check_count(count)
+        if (
+            self._needs_offset
+            and self.test_offset is None
+            and not (is_pool and np.size(X.get_baseline()))
+        ):
+            raise ValueError("the training Pool has a baseline, so pass test_offset=.")
+
+    def _read_run(self, fitted: Any, X_valid: Any) -> Run:
+        if (fitted := self._estimator if fitted is None else fitted) is None:
+            raise MissingRowsError(
+                "The model was not pickled with the callback: call aggregate(model)."
+            )
+        if X_valid is None and self.valid is None:
+            raise MissingRowsError("A Pool does not survive pickling. Pass it again, as X_valid=.")
+        X, y = _split_valid(self.valid) if X_valid is None else (X_valid, None)
+        X, y = X if isinstance(X, tuple) else (X, y)
+        contents = self._contents if y is None else self._contents._replace(y=y)
+        if isinstance(X, catboost.Pool) and X.has_label():
+            contents = Carried()  # its own, whatever the order of its rows
+        elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
+            contents = contents._replace(offset=None)
+        rows = local_rows(self._trained(fitted), X, *contents)
+        pool = X if isinstance(X, catboost.Pool) and X.has_label() else self._pool
+        logged, rounds = None, rows.trees.n_rounds
+        if self._follows_log and len(self._scores) >= max(rounds, self._round) - self._inherited:
+            logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
+        options = replace(self._options, metric=self._metric)
+        run = replay(rows, options, (self.X_test, self.test_offset), logged, pool)
+        if self._follows_log or X_valid is not None or fitted is not self._estimator:
+            self._require_logged(rows, pool)
+        return run
+
+    def _trained(self, fitted: Any) -> Trees:
+        trees = CatBoostTrees.from_fitted(fitted, self._round)
+        cut = trees.n_rounds < self._round
+        unseen = trees.n_rounds - self._round  # a stopper listed before us hides the last round
+        if unseen > 1 or (cut and not fitted.get_all_params()["use_best_model"]):
+            raise ValueError(
+                f"This model has {trees.n_rounds} rounds, but the callback saw {self._round}. "
+                "Pass the model that was trained with it."
+            )
+        seen = list(self._scores.values())
+        log = seen and (fitted.get_evals_result() or {}).get(self._name, {}).get(self._logged_name)
+        if log and (len(log) < len(seen) or not np.allclose(log[: len(seen)], seen, 1e-6, 0, True)):
+            raise ValueError(
+                "This model is from another run than the callback recorded. Pass the model that "
+                "was trained with it."
+            )
+        if cut:
+            warn(
+                f"CatBoost kept {trees.n_rounds} of the {self._round} rounds it trained, so only "
+                "those are blended. Most of the gain comes from rounds past the best one: train "
+                "with use_best_model=False."
+            )
+        return trees.with_schema(self._schema or trees.facts.schema).having(
+            needs_offset=self._needs_offset
+        )
+
+    def _require_logged(self, rows: ValidationRows, pool: Any) -> None:
+        """Other rows, another model or a metric that we misread would not give the logged score."""
+        round = max((each for each in self._scores if each <= rows.trees.n_rounds), default=None)
+        if round is None or (metric := rows.trees.reference_metric(pool)) is None:
+            return
+        value = metric.function(next(rows.margins([round])), rows.targets, IDENTITY)
+        if np.isfinite(logged := self._scores[round]) and not np.isclose(value, logged, rtol=1e-3):
+            raise ValueError(
+                f"In round {round} the log has {logged:g} for {self._logged_name}, not {value:g}. "
+                "Pass the model that was trained with the callback, and as X_valid the validation "
+                "rows in their order. If they are, that metric is not supported: give the callback "
+                "metric=."
+            )

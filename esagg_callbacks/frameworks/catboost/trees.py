@@ -1,0 +1,345 @@
+"""A trained CatBoost model."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import Array, flat_column
+from ...core.loss.links import Link
+from ...core.loss.losses import Loss
+from ...core.loss.metrics import Metric
+from ...core.loss.targets import Targets
+from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees
+from ...trees.schema import Schema
+from ...trees.tables import is_pandas
+from .features import native_input, pool_arguments, schema_of, with_spellings_of
+from .library import catboost
+from .scoring import evaluated_by_catboost, followed_metric, metric_of, objective_of
+
+_ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
+
+
+def pool_contents(pool: catboost.Pool) -> Carried:
+    baseline = np.asarray(pool.get_baseline(), dtype=float)
+    return Carried(
+        np.asarray(pool.get_label()) if pool.has_label() else None,
+        pool.get_weight(),
+        pool.get_group_id_hash(),
+        flat_column(baseline) if baseline.size else None,
+    )
+
+
+def _evaluated_on_pool(
+    silent: catboost.CatBoost,
+    pool: catboost.Pool,
+    name: str,
+    margins: Array,
+    t: Targets,
+    link: Link,
+) -> float:
+    """A model whose leaves are zero predicts the baseline, so CatBoost can score any blend."""
+    copy = pool.slice(np.arange(len(t)))
+    copy.set_baseline(margins[:, None])
+    values = silent.eval_metrics(copy, [name], ntree_end=1, thread_count=1)
+    return float(next(iter(values.values()))[0])
+
+
+def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
+    # Of the ways to copy a model, only this one leaves its leaves writable.
+    return (catboost.CatBoost() if empty is None else empty).load_model(stream=io.BytesIO(content))
+
+
+def _serialized(model: catboost.CatBoost) -> bytes:
+    return bytes(model._serialize_model())
+
+
+def _edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
+    """A model's parameters live in its metadata, where they also decide its link."""
+    metadata = model.get_metadata()
+    params = json.loads(metadata["params"])
+    params[section] = params.get(section, {}) | changes
+    metadata["params"] = json.dumps(params)
+
+
+class CatBoostTrees(Trees):
+    framework = "catboost"
+    file_suffix = "cbm"
+
+    def __init__(self, content: bytes, facts: Facts | None = None) -> None:
+        self._content, self.native = content, _load(content)
+        self.n_rounds = self.native.tree_count_
+        metadata = self.native.get_metadata()
+        if "params" not in metadata:  # a sum of models keeps only those of its parts
+            first = min((key for key in metadata if key.endswith(":params")), default=None)
+            if first is None:
+                raise ValueError("This CatBoost model does not record its objective.")
+            for key in ("params", "output_options"):
+                metadata[key] = metadata[first.removesuffix("params") + key]
+            _edit_params(self.native, "boosting_options", model_shrink_rate=0)
+            self._content = _serialized(self.native)
+        self._params = self.native.get_all_params()
+        self.facts = facts or self._read_facts()
+
+    def _read_facts(self) -> Facts:
+        objective = objective_of(self._params)
+        labels = np.array(np.asarray(self.native.classes_).tolist())
+        # With classes_count, a class that training lacked has an output but no leaf values.
+        outputs = len(labels) if objective.task == "multiclass" else self._leaf_size
+        if objective.name == "custom" and len(labels):
+            objective = replace(objective, task="multiclass" if outputs > 1 else "binary")
+        coded = objective.task in ("binary", "multiclass") and len(labels) == max(outputs, 2)
+        soft = objective.name == "CrossEntropy" or "target_border" in self._params
+        schema = replace(self.own_schema(), labels=labels if coded and not soft else None)
+        return Facts(objective, outputs, schema)
+
+    @property
+    def _leaf_size(self) -> int:
+        return len(self.native.get_leaf_values()) // int(self.native.get_tree_leaf_counts().sum())
+
+    def own_schema(self) -> Schema:
+        return schema_of(self.native)
+
+    @classmethod
+    def from_fitted(cls, fitted: Any, trained_rounds: int | None = None) -> CatBoostTrees:
+        if not isinstance(fitted, catboost.CatBoost) or not fitted.is_fitted():
+            raise ValueError("Expected a fitted CatBoost model: call fit first.")
+        trees = cls(_serialized(fitted))
+        trees.cut_short = (
+            bool(trees._params.get("use_best_model"))
+            and trees.n_rounds < trees._params["iterations"]
+        )
+        if not trees._params.get("model_shrink_rate") or not trees._params.get("use_best_model"):
+            return trees
+        if trained_rounds is None:
+            raise ValueError(
+                "This model shrinks its trees as it trains (monotone_constraints, langevin, "
+                "posterior_sampling or model_shrink_rate), and use_best_model leaves such a model "
+                "with the wrong bias. Train with use_best_model=False, or with the callback."
+            )
+        # The cut restored the best round's leaves, but left the last round's bias.
+        scale, bias = trees.native.get_scale_and_bias()
+        shrunk = trees._shrinkage(trees.n_rounds, trained_rounds)
+        trees.native.set_scale_and_bias(scale, (np.atleast_1d(bias) / shrunk).tolist())
+        return cls(_serialized(trees.native))
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> CatBoostTrees:
+        return cls(content, facts)
+
+    def to_bytes(self) -> bytes:
+        return self._content
+
+    def export(self) -> catboost.CatBoost:
+        if self.facts.classes is not None:
+            return _load(self._content, catboost.CatBoostClassifier())
+        if self.facts.objective.task == "ranking":
+            return _load(self._content)
+        # The regressor's `predict` applies the link only if its constructor knew the objective.
+        regressor = catboost.CatBoostRegressor(loss_function=self._params.get("loss_function"))
+        return _load(self._content, regressor)
+
+    @property
+    def _can_be_cut(self) -> bool:
+        """`shrink` refuses asymmetric trees, and breaks text and embedding features."""
+        schema = self.facts.schema
+        derived = schema.places("text") or schema.places("embedding")
+        return bool(self.native._object._is_oblivious()) and not derived
+
+    def n_trees(self, rounds: int) -> int:
+        return rounds if self._can_be_cut else self.n_rounds
+
+    @classmethod
+    def logs_loss(cls, loss: Loss | None) -> bool:
+        return loss is not None  # with its class weights
+
+    def trained_metric(self) -> Metric | None:
+        return metric_of(self._params)
+
+    def reference_metric(self, X: Any) -> Metric | None:
+        if followed_metric(self._params).startswith("Python"):
+            return None
+        metric = evaluated_by_catboost(self._params)
+        if not isinstance(X, catboost.Pool) or not X.has_label() or self.facts.outputs > 1:
+            return metric
+        if X.get_group_id_hash() is None and not X.num_pairs():
+            return metric
+        # Only a Pool knows its pairs and group weights, and it shows them to CatBoost alone.
+        silent = self.scaled(np.zeros(1)).native
+        name = metric.name
+        if name.startswith("QueryAUC") and "use_weights" not in name and np.ptp(X.get_weight()):
+            # Training uses the rows' weights for it, and `eval_metrics` only when told to.
+            name += f"{';' if ':' in name else ':'}use_weights=true"
+        function = partial(_evaluated_on_pool, silent, X, name)
+        return replace(metric, function=function, any_rows=False, source=None)
+
+    def own_output(self, data: Converted) -> tuple[Array, Array] | None:
+        if self.facts.objective.name == "custom" or data.features is None:
+            return None
+        model, margins = self.export(), self._call(data.features, 0, 1)
+        options = {"ntree_end": 1, "thread_count": self.threads or -1}
+        if self.facts.classes is None:
+            return margins, model.predict(data.features, **options)
+        p = model.predict_proba(data.features, **options)
+        return margins, p[:, 1] if margins.ndim == 1 else p
+
+    def _shrinkage(self, start: int, stop: int) -> float:
+        """What training from round `start` to round `stop` multiplied the earlier model by."""
+        if not (rate := self._params.get("model_shrink_rate", 0)):
+            return 1.0
+        if self._params["model_shrink_mode"] == "Decreasing":
+            return float(np.prod(1 - rate / np.arange(start, stop)))
+        return float((1 - rate * self._params["learning_rate"]) ** (stop - start))
+
+    def prefix(self, rounds: int) -> Prefix:
+        return super().prefix(rounds)._replace(gain=1 / self._shrinkage(rounds, self.n_rounds))
+
+    def carried(self, X: Any) -> Carried:
+        return pool_contents(X) if isinstance(X, catboost.Pool) else Carried()
+
+    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
+        targets = super().targets(X, y, sample_weight, group)
+        if "target_border" in self._params:
+            return replace(targets, y=(targets.y > self._params["target_border"]).astype(float))
+        if self.facts.objective.name == "SurvivalAft":  # which writes -1 for an open end
+            return replace(targets, y=np.where(targets.y == -1, [0, np.inf], targets.y))
+        return targets
+
+    def blank_rows(self) -> Converted:
+        schema = self.facts.schema
+        if schema.places("embedding"):  # whose length the model does not tell
+            return Converted(None)
+        row = ["nan" if place in schema.columns else np.nan for place in range(schema.count)]
+        return Converted(catboost.Pool([row], **pool_arguments(schema)))
+
+    def adapted_to(self, X: Any) -> CatBoostTrees:
+        if isinstance(X, catboost.Pool):
+            return self
+        return self.having(schema=with_spellings_of(self.facts.schema, X))
+
+    def native_input(self, X: Any) -> Any:
+        rows = native_input(self.facts.schema, X)
+        # CatBoost matches a frame's columns by name, so give it the names that it knows.
+        return rows.set_axis(self.native.feature_names_, axis=1) if is_pandas(rows) else rows
+
+    def _pool(self, X: Any, labels: Array | None = None, **options: Any) -> catboost.Pool | None:
+        """None where there are no rows, which a Pool refuses."""
+        if not (rows := self.native_input(X)).shape[0]:
+            return None
+        options |= pool_arguments(self.facts.schema)
+        return catboost.Pool(rows, labels, thread_count=self.threads or -1, **options)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        baseline = None
+        if isinstance(X, catboost.Pool):
+            self.facts.schema.check_count(X.num_col())
+            if np.size(carried := X.get_baseline()):
+                baseline = flat_column(carried).astype(float)
+        else:
+            X = self._pool(X)
+        rows = 0 if X is None else X.num_row()
+        offsets = self.offset_for(rows, offset, baseline)
+        return Converted(
+            X if rows else None,
+            0.0 if offsets is None else offsets,
+            0.0 if baseline is None else baseline,
+        )
+
+    def _call(self, pool: catboost.Pool | None, start: int = 0, stop: int = 0) -> Array:
+        if pool is None:
+            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+        threads = self.threads or -1
+        return np.asarray(self.native.predict(pool, "RawFormulaVal", start, stop, threads))
+
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        # Segments, because staged_predict crashes the process on a Pool with a baseline.
+        total: Any = data.offset
+        for start, stop in pairwise([0, *map(int, rounds)]):
+            total = total + (self._call(data.features, start, stop) - data.carried)
+            yield np.where(total == -np.inf, _ABSENT_CLASS, total) if total.ndim > 1 else total
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        data = self.prepare(X, offset)
+        margins = self._call(data.features) + (0 if offset is None else data.offset)
+        return margins if raw else self.facts.objective.link(margins)
+
+    def scaled(self, factors: Array) -> CatBoostTrees:
+        model = _load(self._content)
+        if self._can_be_cut:
+            model.shrink(len(factors))
+        # Otherwise the unused trees stay, with zero leaves.
+        padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
+        sizes = model.get_tree_leaf_counts().astype(int) * self._leaf_size
+        model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
+        scale, bias = model.get_scale_and_bias()
+        model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
+        if self._params.get("model_shrink_rate"):
+            _edit_params(model, "boosting_options", model_shrink_rate=0)
+        if "training" in model.get_metadata():  # the history, with its best_iteration
+            del model.get_metadata()["training"]
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def in_class_order(self, order: Array) -> CatBoostTrees:
+        def reordered(values: Any) -> Array:
+            if self.facts.outputs == 1:
+                return -np.ravel(values)
+            return np.reshape(values, (-1, len(order)))[:, order].ravel()
+
+        model = _load(self._content)
+        model.set_leaf_values(reordered(model.get_leaf_values()))
+        scale, bias = model.get_scale_and_bias()
+        model.set_scale_and_bias(scale, reordered(bias).tolist())
+        metadata = model.get_metadata()
+        options = json.loads(metadata["params"])["data_processing_options"]
+        lists = {key: options[key] for key in ("class_names", "class_weights") if options.get(key)}
+        lists = {key: [values[k] for k in order] for key, values in lists.items()}
+        _edit_params(model, "data_processing_options", **lists)
+        names = {"class_names": lists["class_names"]}
+        metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | names)
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def _labelled_like_this(self, model: catboost.CatBoost) -> CatBoostTrees:
+        """Give `model` our objective and class names."""
+        ours, theirs = self.native.get_metadata(), model.get_metadata()
+        for key in list(theirs):
+            del theirs[key]
+        for key in ours:
+            theirs[key] = ours[key]
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def join(self, others: Sequence[CatBoostTrees], shares: Array) -> CatBoostTrees:
+        models = [member.native for member in (self, *others)]
+        try:
+            joined = catboost.sum_models(models, shares.tolist(), ctr_merge_policy="KeepAllTables")
+            return self._labelled_like_this(joined)
+        except catboost.CatBoostError as error:
+            raise ValueError(
+                "CatBoost cannot sum and save models that hold statistics of categorical features, "
+                f"text features or different kinds of trees ({error})"
+            ) from error
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> CatBoostTrees:
+        params = {
+            "loss_function": "RMSE" if margins.ndim == 1 else "MultiRMSE",
+            "iterations": rounds,
+            "learning_rate": min(1.5 * rate, 0.7),  # its symmetric trees learn more slowly
+            "depth": min(max(self._params.get("depth", 6), 6), 10),
+            "l2_leaf_reg": 1,
+            "random_strength": 0,
+            "bootstrap_type": "No",
+            "random_seed": seed,
+            "thread_count": self.threads or -1,
+            "allow_writing_files": False,
+            "logging_level": "Silent",
+        }
+        if constraints := self._params.get("monotone_constraints"):
+            params |= {"monotone_constraints": constraints, "model_shrink_rate": 0}
+        pool = self._pool(X, margins, feature_names=list(self.native.feature_names_))
+        return self._labelled_like_this(catboost.CatBoost(params).fit(pool))

@@ -1,0 +1,271 @@
+"""LightGBM's callback: its hook, and what that reads from `lgb.train` or `lgb.cv`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...callback.base import SHARED
+from ...callback.inspection import (
+    DISTRIBUTED,
+    caller_locals,
+    choose_validation,
+    function_metric,
+    is_rebuilt_copy,
+    training_locals,
+)
+from ...callback.live import LiveCallback
+from ...core.checkpoints.folds import fold_shares
+from ...core.checkpoints.recorder import Checkpoint
+from ...core.checkpoints.schedules import ScheduleLike
+from ...core.checkpoints.stopping import StopLike
+from ...core.checks import Array, ArrayLike, Features
+from ...core.docstrings import documented
+from ...core.loss.losses import LossLike
+from ...core.loss.metrics import Metric, MetricLike
+from ...core.loss.targets import make_targets
+from ...core.options import MEMORY_LIMIT
+from ...core.weights.rules import Weighting
+from ...exceptions import UnsupportedError, public
+from ...model.run import Run
+from ...trees.protocol import Facts, Prefix, Trees, checked_link
+from ...trees.tables import as_table
+from .datasets import dataset_contents, dataset_features
+from .fold import LiveFold, cached_scores
+from .library import lgb
+from .model_text import ModelText
+from .run_facts import check_validation_set, labels_of, require_probabilities_suffice, run_facts
+from .scoring import as_trained, evaluated_by_lightgbm, first_metric_name, is_own_metric, metric_of
+from .trees import LightGBMTrees, outline_of
+
+# Past these, a float64 probability no longer tells the margin it came from.
+_HIGHEST_LOGIT = 34.0
+_LOWEST_LOGIT = -700.0
+
+
+@public
+@documented
+class LightGBMCallback(LiveCallback):
+    """Takes the place of `lgb.early_stopping` in `lgb.train`, `lgb.cv` or an estimator's `fit`.
+
+    Examples
+    --------
+    >>> callback = esagg.LightGBMCallback()
+    >>> sets = lgb.Dataset(X, y), [lgb.Dataset(X_valid, y_valid)]
+    >>> booster = lgb.train({"verbose": -1}, sets[0], 500, sets[1], callbacks=[callback])
+    >>> model = callback.aggregate()
+    """
+
+    framework = "lightgbm"
+    _env: Any
+    _folds: list[LiveFold]
+    _cuts: bool  # LightGBM will cut the booster if the run is stopped
+    _strangers: bool  # a callback of the user's may stop it at any round
+
+    def __init__(
+        self,
+        *,
+        schedule: ScheduleLike = None,
+        stop: StopLike = "auto",
+        weighting: Weighting = "auto",
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        X_test: Features | None = None,
+        test_offset: ArrayLike | None = None,
+        valid_name: str | None = None,
+        online: bool = False,
+        memory_limit: int = MEMORY_LIMIT,
+        verbose: bool | int = False,
+    ) -> None:
+        self._configure(locals())
+
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        super()._configure(given)
+        self.order = 25  # after logging, and before early stopping, which would hide a round
+
+    def __call__(self, env: Any) -> None:
+        if env.iteration == env.begin_iteration:
+            with self._starting():
+                self._start(env)
+        if not self._started or self._env.model is not env.model:
+            raise RuntimeError(SHARED)
+        self._env = env
+        scheduled, last = self._step(), env.iteration == env.end_iteration - 1
+        dart = self._folds[0].dart  # its best round is not a prefix, so it stays whole
+        if self._progress.waited == 0 or dart:
+            self._best = env.iteration, env.evaluation_result_list
+        # LightGBM's own early stopping runs after us, and names the best round itself.
+        others = [(min(s.best_iter), s.stopping_rounds) for s in self._stoppers if s.best_iter]
+        at_cap = last and self._patience is not None and not dart and not others
+        stopping = self._recorder.should_stop or at_cap
+        ending = stopping or any(last or env.iteration - best >= wait for best, wait in others)
+        if ending or last:
+            self._hold_last()
+        # When any callback stops a run, LightGBM deletes the trees after the best round.
+        if self._cuts and (ending or (scheduled and self._strangers)):
+            self._folds[0].keep_trees()
+        if stopping:
+            self._log_stop(self._progress)
+            raise lgb.callback.EarlyStopException(*self._best)
+
+    def _start(self, env: Any) -> None:
+        self._env, self._best = env, (env.iteration, env.evaluation_result_list)
+        is_cv = isinstance(env.model, lgb.CVBooster)
+        first = (boosters := env.model.boosters if is_cv else [env.model])[0]
+        outline = outline_of(first)
+        if first._network or int(outline.parameters["num_machines"]) > 1:
+            first.free_network()  # left open, it would hang this worker's next training run
+            raise UnsupportedError(DISTRIBUTED)
+        dart = outline.parameters["boosting"] == "dart"
+        names = "feval callbacks_after_iter" + " keep_training_booster" * (not is_cv)
+        call = training_locals("lightgbm.engine", "train cv", names)
+        fit = caller_locals("lightgbm.sklearn", "fit", "self X train_set") or {}
+        if fit.get("train_set") is not first.train_set:  # a wrapper's callback runs this training
+            fit = {}
+        place = self._choose_set(first, fit, dart)
+        sets = [booster.valid_sets[place] for booster in boosters]
+        check_validation_set(sets[0], first.train_set)
+        contents = [dataset_contents(each)._replace(y=labels_of(each, fit)) for each in sets]
+        trees = LightGBMTrees(outline)
+        objective = checked_link(trees.facts.objective, trees.own_output(None))
+        self._link, self._offsets = objective.link, [each.offset for each in contents]
+        self._fold_targets = [as_trained(make_targets(*each[:3]), objective) for each in contents]
+        facts = run_facts(
+            trees.having(objective=objective),
+            first.train_set,
+            self._fold_targets,
+            fit,
+            self._options.loss,
+        )
+        if facts.needs_offset and contents[0].offset is None:
+            raise ValueError("The training set has an init_score, but the validation set has none.")
+        self._folds = [LiveFold(booster, place, dart, facts) for booster in boosters]
+        splits = [
+            (b.train_set.used_indices, s.used_indices) for b, s in zip(boosters, sets, strict=True)
+        ]
+        self._shares = fold_shares(splits) if is_cv else [1.0]
+
+        own = [
+            type(lgb.early_stopping(1)),
+            type(lgb.log_evaluation()),
+            type(lgb.record_evaluation({})),
+        ]
+        callbacks = [each for each in call["callbacks_after_iter"] if each is not self]
+        self._stoppers: list[Any] = [each for each in callbacks if isinstance(each, own[0])]
+        self._strangers = any(type(each) not in own for each in callbacks)
+        self._cuts = not is_cv and not call["keep_training_booster"]
+        mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
+        self._follow(facts, outline, call["feval"], mislabelled)
+
+    def _choose_set(self, booster: lgb.Booster, fit: dict[str, Any], dart: bool) -> int:
+        names, sets = list(booster.name_valid_sets), list(booster.valid_sets)
+        if any(result[0] == booster._train_data_name for result in self._best[1]):
+            names, sets = [*names, booster._train_data_name], [*sets, booster.train_set]
+
+        def is_training(place: int) -> bool:
+            if sets[place] is booster.train_set:
+                return True
+            # Under DART, reading the training scores would change the run.
+            scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
+            return is_rebuilt_copy(
+                labels_of(sets[place], fit), booster.train_set.get_label(), scores
+            )
+
+        how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
+        place = choose_validation(names, is_training, self.valid_name, how)
+        self._name = names[place]
+        return place
+
+    def _follow(self, facts: Facts, outline: ModelText, feval: Any, mislabelled: bool) -> None:
+        """Settle on the metric: the user's, else the first one logged that is not the default."""
+        metric, objective = self._options.metric, facts.objective
+        built_in = self._logged_name = first_metric_name(outline)
+        own = built_in is None or is_own_metric(built_in, outline)
+        stated_first = built_in and outline.parameters["first_metric_only"] == "1"
+        if metric is None and own and feval and not stated_first:
+            if mislabelled:
+                raise UnsupportedError(
+                    "LightGBM does not encode the labels in eval_y, so the metric function is "
+                    "given wrong ones. Number the classes from 0, or pass eval_set=."
+                )
+            metric = self._function_metric(feval if callable(feval) else feval[0])
+            self._logged_name, built_in = metric.name, None
+        elif metric is None and not own:
+            metric = metric_of(str(built_in), outline)
+        is_loss = self._options.loss is None and LightGBMTrees.logs_loss(objective.loss)
+        follows_log = (
+            self._options.metric is None
+            and self._logged_name is not None
+            and not mislabelled
+            and (metric is not None or is_loss)
+            # Under a custom objective, LightGBM's built-in metrics see margins without their link.
+            and (objective.link == self._link or built_in is None)
+        )
+        reference = None
+        if follows_log and built_in is not None:
+            require_probabilities_suffice(built_in, outline)
+            reference = evaluated_by_lightgbm(built_in, outline)
+        self._begin(objective, metric, follows_log, reference)
+
+    def _function_metric(self, function: Any) -> Metric:
+        def first_result(dataset: lgb.Dataset, scores: Array) -> Any:
+            result = function(scores, dataset)
+            return result[0] if isinstance(result, list) else result
+
+        def evaluate(dataset: lgb.Dataset, margins: Array) -> float:
+            return float(first_result(dataset, link(margins))[1])
+
+        link = self._link
+        name, _, maximize = first_result(self._folds[0].dataset, self._folds[0].scores())
+        evaluators = [partial(evaluate, fold.dataset) for fold in self._folds]
+        return function_metric(name, bool(maximize), evaluators, self._fold_targets)
+
+    def _read_run(self, fitted: Any, X_valid: Any) -> Run:
+        first_fold = fitted.boosters[0] if isinstance(fitted, lgb.CVBooster) else fitted
+        return super()._read_run(first_fold, X_valid)
+
+    def _round(self) -> int:
+        return max(fold.booster.current_iteration() for fold in self._folds)
+
+    def _logged_score(self) -> float:
+        wanted = (self._name, self._logged_name), ("cv_agg", f"{self._name} {self._logged_name}")
+        for dataset, name, value, *_ in self._env.evaluation_result_list:
+            if (dataset, name) in wanted:
+                return float(value)
+        raise UnsupportedError(f"LightGBM did not log {self._logged_name!r}. Pass metric=.")
+
+    def _is_readable(self) -> bool:
+        return self._folds[0].is_training
+
+    def _scores(self) -> Array:
+        return np.concatenate([fold.scores() for fold in self._folds])
+
+    def _with_margins(self, checkpoint: Checkpoint) -> Checkpoint:
+        with np.errstate(all="ignore"):
+            margins, scale = self._link.inverse(checkpoint.margins), self._link.scale
+        exact = self._link.name not in ("sigmoid", "softmax") or (
+            margins.min() * scale >= _LOWEST_LOGIT and margins.max() * scale <= _HIGHEST_LOGIT
+        )
+        return checkpoint._replace(margins=margins, exact=bool(exact))
+
+    def _validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
+        found, width = [], self._folds[0].facts.schema.count
+        for fold, offset in zip(self._folds, self._offsets, strict=True):
+            rows = fold.dataset.used_indices
+            if (X := dataset_features(fold.dataset if X_valid is None else X_valid, width)) is None:
+                return None
+            X = as_table(X)
+            if X_valid is not None and rows is not None and X.shape[0] > max(rows):
+                X = X.take(np.asarray(rows))  # the rows that were given to `cv`
+            found.append((X, offset))
+        return found
+
+    def _states(self) -> list[Prefix]:
+        return [fold.state() for fold in self._folds]
+
+    def _trees(self) -> list[Trees]:
+        return [fold.trees() for fold in self._folds]

@@ -1,0 +1,271 @@
+"""A trained LightGBM model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import Array, flat_column
+from ...core.loss.losses import Loss
+from ...core.loss.metrics import Metric
+from ...core.loss.scoring import Objective
+from ...core.loss.targets import Targets
+from ...core.threads import in_another_thread
+from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees, require_equal
+from ...trees.schema import Schema
+from ...trees.tables import is_sparse
+from .blocks import MIN_ROWS, Blocks
+from .datasets import carried_by, dataset_features
+from .features import native_input, schema_of, stored_categories, to_matrix
+from .library import lgb
+from .model_text import ModelText, scale_tree
+from .scoring import (
+    as_trained,
+    balanced,
+    evaluated_by_lightgbm,
+    first_metric_name,
+    metric_of,
+    objective_of,
+    with_class_weights,
+)
+
+# A booster keeps the range of rounds it is predicting as state, shared between threads.
+_RANGE_LOCK = threading.Lock()
+
+
+def outline_of(booster: lgb.Booster) -> ModelText:
+    """The header and parameters, at the cost of a single round's text."""
+    return ModelText.parse(booster.model_to_string(num_iteration=1))
+
+
+def facts_of(outline: ModelText) -> Facts:
+    return Facts(objective_of(outline), outline.trees_per_round, schema_of(outline))
+
+
+class LightGBMTrees(Trees):
+    """Holds the model as text or as a booster, and makes the other when it is needed."""
+
+    framework = "lightgbm"
+    file_suffix = "txt"
+    balanced_classes = False  # the wrapper's class_weight="balanced"
+
+    def __init__(self, model: ModelText | lgb.Booster, facts: Facts | None = None) -> None:
+        if isinstance(model, ModelText):
+            self.text = self.outline = model
+            self.n_rounds = len(model.trees) // model.trees_per_round
+        else:
+            self.native, self.outline = model, outline_of(model)
+            self.n_rounds = model.current_iteration()
+        self.facts = facts or facts_of(self.outline)
+        self.rescales_rounds = self.outline.parameters.get("boosting") == "dart"
+        self.extrapolates = self.outline.parameters.get("linear_tree") == "1"
+
+    @cached_property
+    def text(self) -> ModelText:
+        return ModelText.parse(self.native.model_to_string(num_iteration=self.n_rounds))
+
+    @cached_property
+    def native(self) -> lgb.Booster:
+        return self.export()
+
+    @classmethod
+    def from_fitted(cls, fitted: Any) -> LightGBMTrees:
+        booster = fitted.booster_ if isinstance(fitted, lgb.LGBMModel) else fitted
+        if not isinstance(booster, lgb.Booster):
+            raise TypeError(
+                f"Expected a LightGBM Booster or estimator, got {type(fitted).__name__}."
+            )
+        trees = cls(ModelText.parse(booster.model_to_string(num_iteration=-1)))
+        objective, labels = trees.facts.objective, getattr(fitted, "classes_", None)
+        class_weight = getattr(fitted, "class_weight", None)
+        if isinstance(class_weight, dict) and labels is not None:
+            objective = with_class_weights(objective, [class_weight.get(c, 1) for c in labels])
+        planned = int(trees.outline.parameters.get("num_iterations", 0))
+        trees.cut_short = trees.n_rounds < planned and booster.best_iteration in (
+            trees.n_rounds,
+            -1,
+        )
+        trees.balanced_classes = class_weight == "balanced"
+        return trees.having(objective=objective).with_labels(labels)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> LightGBMTrees:
+        trees = cls(ModelText.parse(content.decode()), facts)
+        trees.native = trees.export()  # so that a fault shows on loading
+        return trees
+
+    def to_bytes(self) -> bytes:
+        return str(self.text).encode()
+
+    def export(self) -> lgb.Booster:
+        return lgb.Booster(model_str=str(self.text))
+
+    def __getstate__(self) -> dict[str, Any]:
+        held = {
+            name: value for name, value in vars(self).items() if name not in ("native", "_blocks")
+        }
+        return held | {"text": self.text}
+
+    def own_schema(self) -> Schema:
+        return schema_of(self.outline)
+
+    def with_schema(self, schema: Schema) -> LightGBMTrees:
+        changed = super().with_schema(schema)
+        if any(column.converted for column in schema.columns.values()):
+            return LightGBMTrees(
+                self.text.with_categories(stored_categories(schema)), changed.facts
+            )
+        return changed
+
+    def adapted_to(self, X: Any) -> LightGBMTrees:
+        schema = self.facts.schema
+        if not schema.unplaced or (X := dataset_features(X, schema.count)) is None:
+            return self
+        return self.having(schema=schema.settled_by(schema.match(X)))
+
+    def native_input(self, X: Any) -> Any:
+        return native_input(self.facts.schema, X)
+
+    @classmethod
+    def logs_loss(cls, loss: Loss | None) -> bool:
+        # For one-vs-all it logs the loss of each row's own class alone.
+        return (
+            super().logs_loss(loss)
+            and loss is not None
+            and not (loss.traits.per_class and loss.link == "sigmoid")
+        )
+
+    def trained_metric(self) -> Metric | None:
+        name = first_metric_name(self.outline)
+        return metric_of(name, self.outline) if name else None
+
+    def reference_metric(self, X: Any) -> Metric | None:
+        name = first_metric_name(self.outline)
+        return evaluated_by_lightgbm(name, self.outline) if name else None
+
+    def own_output(self, data: Any) -> tuple[Array, Array] | None:
+        def outputs() -> tuple[Array, Array]:
+            # One round, since a forest's raw score is the sum of its trees and not their mean.
+            text = self.text.with_trees(self.text.trees[: self.facts.outputs])
+            first, rows = lgb.Booster(model_str=str(text)), self.blank_rows().features
+            return self._call(first, rows, raw_score=True), self._call(first, rows)
+
+        return in_another_thread(outputs)  # in LightGBM 4.0, predicting resets a thread's verbosity
+
+    def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
+        return balanced(self.facts.objective, self.outline, class_counts, self.balanced_classes)
+
+    def prefix(self, rounds: int) -> Prefix:
+        # Raw scores of a random forest are the sum of its trees, and its margins their mean.
+        gain = 1 / rounds if "average_output" in self.outline.header else 1.0
+        return super().prefix(rounds)._replace(gain=gain)
+
+    def carried(self, X: Any) -> Carried:
+        return carried_by(X)
+
+    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
+        targets = super().targets(X, y, sample_weight, group)
+        # Labels such as 1 and 2 are more likely a mistake than one class, so they are refused.
+        meant = targets.y.max() <= 1 or targets.group is not None
+        return as_trained(targets, self.facts.objective) if meant else targets
+
+    def _convert(self, X: Any, offset: Any) -> tuple[Any, Array | None]:
+        carried = None
+        if isinstance(X, lgb.Dataset):
+            carried, X = self.carried(X).offset, dataset_features(X, self.facts.schema.count)
+            if X is None:
+                raise ValueError(
+                    "This Dataset has freed its features. Pass the array or frame itself, or "
+                    "build the Dataset with free_raw_data=False."
+                )
+        matrix = to_matrix(self.facts.schema, X)
+        if offset is None and carried is None and not self.facts.needs_offset:
+            return matrix, None
+        return matrix, self.offset_for(matrix.shape[0], offset, carried)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        matrix, offsets = self._convert(X, offset)
+        features = matrix if is_sparse(matrix) else np.ascontiguousarray(matrix)
+        return Converted(features, 0.0 if offsets is None else offsets)
+
+    def _call(self, booster: lgb.Booster, matrix: Any, **options: Any) -> Array:
+        if not matrix.shape[0]:
+            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+        if self.threads is not None:
+            options["num_threads"] = self.threads
+        return booster.predict(matrix, **options)
+
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        total: Any = data.offset
+        for start, stop in pairwise([0, *rounds]):
+            if stop > start:
+                with _RANGE_LOCK:
+                    segment = {"start_iteration": start, "num_iteration": stop - start}
+                    total = total + self._call(
+                        self.native, data.features, raw_score=True, **segment
+                    )
+            yield total
+
+    @cached_property
+    def _blocks(self) -> Blocks | None:
+        return Blocks.of(self.text, self.facts.schema.count)
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        matrix, offsets = self._convert(X, offset)
+        if matrix.shape[0] >= MIN_ROWS and self._blocks:
+            margins = flat_column(self._blocks.margins(matrix, partial(self._call, raw_score=True)))
+        elif offsets is None and (raw or "objective" in self.outline.header):
+            return self._call(self.native, matrix, raw_score=raw)
+        else:
+            margins = self._call(self.native, matrix, raw_score=True)
+        if offsets is not None:
+            margins += offsets
+        return margins if raw else self.facts.objective.link(margins)
+
+    def scaled(self, factors: Array) -> LightGBMTrees:
+        return LightGBMTrees(self.text.scaled(factors), self.facts)
+
+    def join(self, others: Sequence[LightGBMTrees], shares: Array) -> LightGBMTrees:
+        texts = [model.text for model in (self, *others)]
+        require_equal("pandas category orders", [text.categories for text in texts])
+        trees = [
+            scale_tree(tree, share)
+            for text, share in zip(texts, shares.tolist(), strict=True)
+            for tree in text.trees
+        ]
+        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> LightGBMTrees:
+        parameters = self.outline.parameters
+        infos = self.outline.header["feature_infos"].split(" ")
+        categorical = [i for i, info in enumerate(infos) if info != "none" and info[0] != "["]
+        params = {
+            "learning_rate": rate,
+            "num_leaves": max(int(parameters["num_leaves"]), 31),
+            "min_data_in_leaf": 3,
+            "min_data_per_group": 10,
+            "monotone_constraints": parameters["monotone_constraints"] or None,
+            "categorical_column": categorical or None,
+            "zero_as_missing": parameters["zero_as_missing"] == "1",
+            "num_threads": self.threads or 0,
+            "seed": seed,
+            "verbose": -1,
+        }
+        matrix = self._convert(X, 0)[0]
+        data = lgb.Dataset(matrix, params=params, free_raw_data=False).construct()
+        # LightGBM has no regression with several outputs: fit each, and interleave their rounds.
+        outputs = [
+            ModelText.parse(lgb.train(params, data.set_label(y), rounds).model_to_string()).trees
+            for y in np.ascontiguousarray(margins.reshape(len(margins), -1).T)
+        ]
+        trees = [
+            output[j] if j < len(output) else scale_tree(output[-1], 0)
+            for j in range(max(map(len, outputs)))
+            for output in outputs
+        ]
+        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)

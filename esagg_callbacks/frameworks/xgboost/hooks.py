@@ -1,0 +1,285 @@
+"""XGBoost's callback: its hooks, and what they read from `xgb.train` or `xgb.cv`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...callback.base import SHARED
+from ...callback.inspection import (
+    DISTRIBUTED,
+    caller_locals,
+    choose_validation,
+    function_metric,
+    is_rebuilt_copy,
+    training_locals,
+)
+from ...callback.live import LiveCallback
+from ...core.checkpoints.folds import fold_shares
+from ...core.checkpoints.schedules import ScheduleLike
+from ...core.checkpoints.stopping import StopLike
+from ...core.checks import Array, ArrayLike, Features
+from ...core.docstrings import documented
+from ...core.loss.links import Link
+from ...core.loss.losses import LossLike
+from ...core.loss.metrics import Metric, MetricLike
+from ...core.loss.targets import make_targets
+from ...core.options import MEMORY_LIMIT
+from ...core.weights.rules import Weighting
+from ...exceptions import UnsupportedError, public
+from ...trees.protocol import Facts, Prefix, Trees, checked_link
+from .document import dart_weights
+from .features import schema_of, with_categories_of
+from .library import xgb
+from .scoring import (
+    Config,
+    config_of,
+    evaluated_by_xgboost,
+    is_builtin_metric,
+    logs_its_loss,
+    metric_of,
+    objective_of,
+    outputs_of,
+)
+from .trees import XGBoostTrees, dmatrix_contents, extras_of, own_output, uses_dropout
+
+if TYPE_CHECKING:
+    from xgboost.callback import TrainingCallback
+else:
+    TrainingCallback = object  # registered as the real one once XGBoost is loaded
+
+_HOW = "evals=[(valid, 'valid')], or eval_set= to a scikit-learn estimator"
+
+
+def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
+    return np.asarray(booster.predict(data, output_margin=True, validate_features=False))
+
+
+def _fold_shares(folds: Any, data: xgb.DMatrix, count: int) -> list[float]:
+    """`folds` is what `cv` takes: None, a splitter, pairs of rows, or each fold's test rows."""
+    if hasattr(folds, "split"):
+        folds = list(folds.split(X=np.arange(data.num_row()), y=data.get_label()))
+    if folds is None or np.ndim(folds[0][0]) == 0:
+        return [1 / count] * count
+    return fold_shares(folds)
+
+
+@public
+@documented
+class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unused-ignore]
+    """Takes the place of early stopping in `xgb.train`, `xgb.cv` or an estimator's `callbacks`.
+
+    Parameters
+    ----------
+    valid : DMatrix, optional
+        The validation set, which is otherwise taken from `evals`.
+
+    Examples
+    --------
+    >>> callback = esagg.XGBoostCallback()
+    >>> wrapper = xgb.XGBRegressor(n_estimators=500, callbacks=[callback])
+    >>> wrapper = wrapper.fit(X, y, eval_set=[(X_valid, y_valid)], verbose=False)
+    >>> model = callback.aggregate()
+    """
+
+    framework = "xgboost"
+
+    def __init__(
+        self,
+        valid: xgb.DMatrix | None = None,
+        *,
+        schedule: ScheduleLike = None,
+        stop: StopLike = "auto",
+        weighting: Weighting = "auto",
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        X_test: Features | None = None,
+        test_offset: ArrayLike | None = None,
+        valid_name: str | None = None,
+        online: bool = False,
+        memory_limit: int = MEMORY_LIMIT,
+        verbose: bool | int = False,
+    ) -> None:
+        self._configure(locals())
+
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        super()._configure(given)
+        xgb.callback.TrainingCallback.register(type(self))
+        self._owner: Any = None  # the run that is allowed to call
+
+    def before_training(self, model: Any) -> Any:
+        if xgb.collective.is_distributed():
+            raise UnsupportedError(DISTRIBUTED)
+        self._owner = model
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        if epoch == 0 and model is self._owner:
+            with self._starting():
+                self._start(model, evals_log)
+        if not self._started or model is not self._owner or model is not self._model:
+            raise RuntimeError(SHARED)
+        self._step()
+        if self._recorder.should_stop:
+            self._log_stop(self._progress)
+            self._name_best_round()
+        return self._recorder.should_stop
+
+    def after_training(self, model: Any) -> Any:
+        """`model` may have been cut by `save_best`; we still hold the whole one."""
+        if self._started and self._model is self._owner:
+            if self._round() > self._progress.round:
+                self._step()  # a stopper listed before us hid the last round
+            if self._patience is not None and self._stopper is None:
+                self._name_best_round()
+            self._finish()
+        self._owner = None
+        return model
+
+    def _name_best_round(self) -> None:
+        """As XGBoost's own early stopping does."""
+        best = max(self._progress.best_round, 1)
+        logged = self._evals_log.get(self._name, {}).get(self._logged_name)
+        score = logged[max(best - self._progress.round - 1, -len(logged))] if logged else np.nan
+        self._model.set_attr(best_iteration=str(best - 1), best_score=str(np.ravel(score)[0]))
+
+    def _start(self, model: Any, log: dict[str, Any]) -> None:
+        """After the first round, when the booster knows its outputs and metrics."""
+        self._model, self._evals_log, is_cv = model, log, hasattr(model, "cvfolds")
+        names = "params dtrain obj maximize callbacks custom_metric "
+        call = training_locals(
+            "xgboost.training", "train cv", names + ("metrics folds" if is_cv else "evals")
+        )
+        train = call["dtrain"]
+        if is_cv:
+            self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
+            choose_validation(["train", "test"], lambda i: i == 0, self.valid_name, _HOW)
+            self._name, self._shares = "test", _fold_shares(call["folds"], train, len(self._folds))
+        else:
+            self._folds, self._shares = (
+                [(model, self._choose_set(call["evals"] or [], train))],
+                [1.0],
+            )
+        booster, valid = self._folds[0]
+        config, contents = config_of(booster), [dmatrix_contents(data) for _, data in self._folds]
+        if contents[0].y is None:
+            raise ValueError("The validation DMatrix has no labels.")
+        if (needs_offset := bool(train.get_base_margin().size)) and contents[0].offset is None:
+            raise ValueError("The training set has a base_margin, but the validation set has none.")
+        fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
+        frame = fit["X"] if fit.get("train_dmatrix") is train else None
+        schema, outputs = with_categories_of(schema_of(booster), frame), outputs_of(config)
+        own = objective_of(config, custom=callable(call["obj"]))
+        own = checked_link(own, own_output(booster, outputs))
+        objective = own.with_loss(self._options.loss, outputs)
+        self._facts = Facts(
+            objective, outputs, schema, needs_offset, extras_of(config, [train, valid])
+        )
+        self._dart, censored = uses_dropout(config), own.task == "survival"
+        self._fold_targets = [make_targets(*each[:3], censored=censored) for each in contents]
+        self._follow(config, call, own.link)
+
+    def _choose_set(self, evals: list[Any], train: xgb.DMatrix) -> xgb.DMatrix:
+        if self.valid is not None:
+            if not isinstance(self.valid, xgb.DMatrix):
+                raise TypeError(f"valid must be a DMatrix, got {type(self.valid).__name__}.")
+            listed = [pair for pair in evals if pair[0] is self.valid]
+            if not listed and isinstance(self.valid, xgb.QuantileDMatrix):
+                raise ValueError("List a QuantileDMatrix in evals=, where XGBoost checks its bins.")
+            evals = listed[:1] or [(self.valid, "")]
+
+        def is_training(place: int) -> bool:
+            data = evals[place][0]
+            scores = (_margins(self._model, each) for each in (data, train))
+            return data is train or is_rebuilt_copy(data.get_label(), train.get_label(), scores)
+
+        place = choose_validation([name for _, name in evals], is_training, self.valid_name, _HOW)
+        data, self._name = evals[place]
+        return data
+
+    def _follow(self, config: Config, call: dict[str, Any], own_link: Link) -> None:
+        """Settle on the metric: the user's, else the one that early stopping would follow."""
+        stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
+        self._stopper = stopper = next(stoppers, None)
+        logged = list(self._evals_log.get(self._name, {}))
+        builtin = [metric["name"] for metric in config["metrics"]]
+        name = self._logged_name = (stopper and stopper.metric_name) or (
+            logged or builtin or [None]
+        )[-1]
+        metric, objective = self._options.metric, self._facts.objective
+        function = call["custom_metric"] or call.get("feval")  # older releases have both
+        asked = dict(call["params"]).get("eval_metric") or call.get("metrics")
+        if metric is None and name is not None:
+            if function is not None and (name not in builtin or not is_builtin_metric(name)):
+                raw = callable(call["obj"]) or bool(call.get("feval"))
+                metric = self._function_metric(function, name, self._direction(name, call), raw)
+            elif asked or objective.task == "ranking" or objective.link.name == "step":
+                metric = metric_of(name, config)
+        is_loss = self._options.loss is None and XGBoostTrees.logs_loss(objective.loss)
+        # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
+        misread = objective.link != own_link and name in builtin
+        follows_log = self._options.metric is None and name in logged and not misread
+        follows_log &= metric is not None or (is_loss and logs_its_loss(config, asked))
+        built_in = follows_log and name in builtin and (metric is None or metric.any_rows)
+        self._begin(
+            objective,
+            metric,
+            follows_log,
+            evaluated_by_xgboost(str(name), config) if built_in else None,
+        )
+
+    def _direction(self, name: str, call: dict[str, Any]) -> bool:
+        stated = call["maximize"] if self._given["maximize"] is None else self._given["maximize"]
+        if stated is None and self._stopper is not None:
+            # The user's own early stopping settles the direction when it first runs.
+            probe = copy.deepcopy(self._stopper)
+            probe.after_iteration(SimpleNamespace(set_attr=lambda **_: None), 0, self._evals_log)
+            stated = probe.maximize
+        if stated is None:
+            raise ValueError(
+                f"Is the custom metric {name!r} better high or low? Pass maximize=True or False."
+            )
+        return bool(stated)
+
+    def _function_metric(self, function: Any, name: str, maximize: bool, raw: bool) -> Metric:
+        def evaluate(data: xgb.DMatrix, margins: Array) -> float:
+            if not raw and objective.name == "multi:softmax":
+                margins = margins.argmax(axis=1)
+            elif not raw and objective.name != "binary:logitraw":
+                margins = objective.link(margins)
+            result = function(margins.astype(np.float32), data)
+            return float(dict(result if isinstance(result, list) else [result])[name])
+
+        objective = self._facts.objective
+        evaluators = [partial(evaluate, data) for _, data in self._folds]
+        return function_metric(name, maximize, evaluators, self._fold_targets)
+
+    def _round(self) -> int:
+        return int(self._folds[0][0].num_boosted_rounds())
+
+    def _logged_score(self) -> float:
+        value = self._evals_log[self._name][self._logged_name][-1]
+        return float(value[0] if isinstance(value, tuple) else value)
+
+    def _scores(self) -> Array:
+        parts = [_margins(booster, data) for booster, data in self._folds]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _states(self) -> list[Prefix]:
+        rounds = self._round()
+        if not self._dart:
+            return [Prefix(rounds)] * len(self._folds)
+        weights = (dart_weights(booster) for booster, _ in self._folds)
+        return [Prefix(rounds, 1.0, np.ones((rounds, 1)) if w is None else w) for w in weights]
+
+    def _trees(self) -> list[Trees]:
+        return [XGBoostTrees.from_fitted(booster, self._facts) for booster, _ in self._folds]

@@ -1,0 +1,298 @@
+"""A trained XGBoost model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import Array
+from ...core.loss.metrics import Metric
+from ...trees.protocol import Carried, Converted, Facts, Trees, require_equal
+from ...trees.schema import Schema
+from . import document
+from .boosters import load_booster
+from .features import finite, missing_of, native_input, schema_of
+from .library import xgb
+from .scoring import (
+    Config,
+    applies_link,
+    config_of,
+    evaluated_by_xgboost,
+    logs_its_loss,
+    metric_of,
+    objective_of,
+    outputs_of,
+)
+
+
+def dmatrix_contents(data: xgb.DMatrix) -> Carried:
+    def per_row(values: Array) -> Array | None:
+        return values.reshape(data.num_row(), -1) if values.size else None
+
+    y = per_row(data.get_label())
+    if (lower := data.get_float_info("label_lower_bound")).size:
+        y = np.column_stack([lower, data.get_float_info("label_upper_bound")])
+    weight, sizes = data.get_weight(), np.diff(data.get_uint_info("group_ptr")).astype(int)
+    group = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
+    if group is not None and len(weight) == len(sizes):
+        weight = weight[group]
+    return Carried(y, weight if weight.size else None, group, per_row(data.get_base_margin()))
+
+
+def uses_dropout(config: Config) -> bool:
+    dart = config["gradient_booster"].get("dart_train_param", {})
+    dropping = float(dart.get("rate_drop", 0)) or int(dart.get("one_drop", 0))
+    return bool(dropping) or config["gradient_booster"]["name"] == "dart"
+
+
+def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None:
+    """Rows without features, spread out by their base_margin."""
+    if not applies_link(config_of(booster)["objective"]["name"]):
+        return None
+    spread = np.sin(np.arange(4 * outputs)).reshape(4, -1) * 2
+    data = xgb.DMatrix(np.full((4, booster.num_features()), np.nan), base_margin=spread, nthread=1)
+    options = {"iteration_range": (0, 1), "validate_features": False}
+    return booster.predict(data, output_margin=True, **options), booster.predict(data, **options)
+
+
+def _tree_settings(config: Config) -> Config:
+    booster: Config = config["gradient_booster"]
+    return dict(booster.get("gbtree", booster))
+
+
+def extras_of(config: Config, sources: list[Any]) -> dict[str, str | None]:
+    """What a model needs, and its own file does not hold."""
+    monotone = _tree_settings(config)["tree_train_param"]["monotone_constraints"]
+    return {"missing": missing_of(sources), "monotone": monotone}
+
+
+class XGBoostTrees(Trees):
+    """Holds the model's bytes, and loads a booster of its own when one is needed."""
+
+    framework = "xgboost"
+    file_suffix = "json"
+
+    def __init__(self, content: bytes, n_rounds: int, facts: Facts, config: Config) -> None:
+        self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
+
+    @classmethod
+    def from_fitted(cls, fitted: Any, facts: Facts | None = None) -> XGBoostTrees:
+        booster = fitted.get_booster() if isinstance(fitted, xgb.XGBModel) else fitted
+        if not isinstance(booster, xgb.Booster):
+            raise TypeError(
+                f"Expected an XGBoost Booster or estimator, got {type(fitted).__name__}."
+            )
+        config = config_of(booster)
+        if facts is None:
+            objective = objective_of(config, custom=callable(getattr(fitted, "objective", None)))
+            facts = Facts(
+                objective,
+                outputs_of(config),
+                schema_of(booster),
+                False,
+                extras_of(config, [fitted]),
+            )
+        content = bytes(booster.save_raw("ubj"))
+        trees = cls(content, booster.num_boosted_rounds(), facts, config)
+        planned = getattr(fitted, "n_estimators", None) or np.inf
+        trees.cut_short = (
+            booster.attr("best_iteration") == str(trees.n_rounds - 1) and trees.n_rounds < planned
+        )
+        trees.could_be_custom = booster is fitted and facts.objective.name == "reg:squarederror"
+        if b"weight_drop" in content:  # a loaded model's configuration does not tell
+            weights = document.dart_weights(booster)
+            trees.rescales_rounds = weights is not None and bool((weights != 1).any())
+        return trees
+
+    @classmethod
+    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> XGBoostTrees:
+        if not trusted:
+            json.loads(content)  # XGBoost's parser can crash on what is not JSON
+        booster = load_booster(content)
+        trees = cls(content, booster.num_boosted_rounds(), facts, config_of(booster))
+        trees.native = booster
+        return trees
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.native.save_raw("json"))
+
+    def export(self) -> xgb.Booster:
+        return load_booster(self._content)
+
+    @cached_property
+    def native(self) -> xgb.Booster:
+        booster = self.export()
+        booster.set_param("nthread", self.threads or self._config["generic_param"]["nthread"])
+        return booster
+
+    def with_threads(self, threads: int | None) -> XGBoostTrees:
+        changed = super().with_threads(threads)
+        vars(changed).pop("native", None)
+        return changed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "native"}
+
+    def n_trees(self, rounds: int) -> int:
+        counts = _tree_settings(self._config)["gbtree_model_param"]
+        return rounds * int(counts["num_trees"]) // self.n_rounds
+
+    def trained_metric(self) -> Metric | None:
+        metrics = self._config["metrics"]
+        return metric_of(metrics[-1]["name"], self._config) if metrics else None
+
+    def reference_metric(self, X: Any) -> Metric | None:
+        metrics = self._config["metrics"]
+        if not metrics or (self.trained_metric() is None and not logs_its_loss(self._config, None)):
+            return None
+        return evaluated_by_xgboost(metrics[-1]["name"], self._config)
+
+    def own_output(self, data: Any) -> tuple[Array, Array] | None:
+        return own_output(self.native, self.facts.outputs)
+
+    def carried(self, X: Any) -> Carried:
+        return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
+
+    def adapted_to(self, X: Any) -> XGBoostTrees:
+        if not np.isnan(self._missing) or not isinstance(X, xgb.DMatrix):
+            return self
+        return self.having(extras={**self.facts.extras, "missing": missing_of([X])})
+
+    def own_schema(self) -> Schema:
+        return schema_of(self.native)
+
+    def native_input(self, X: Any) -> Any:
+        return native_input(self.facts.schema, X, missing=self._missing)
+
+    @property
+    def _missing(self) -> float:
+        return float(self.facts.extras.get("missing") or np.nan)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        if not isinstance(X, xgb.DMatrix):
+            X = finite(self.facts.schema.matrix(X), self._missing)
+            data = xgb.DMatrix(
+                X,
+                base_margin=self.offset_for(X.shape[0], offset),
+                missing=self._missing,
+                nthread=self.threads,
+            )
+            return Converted(data, 0.0)
+        schema, names = self.facts.schema, self.native.feature_names
+        schema.check_count(X.num_col())
+        if names and X.feature_names and X.feature_names != names:
+            raise ValueError(
+                f"The DMatrix has the features {X.feature_names}, but the model expects "
+                f"{names}. Pass the frame itself to have them matched by name."
+            )
+        carried = X.get_base_margin()
+        carried = carried.reshape(X.num_row(), -1) if carried.size else None
+        base_margin = self.offset_for(X.num_row(), offset, carried)
+        if offset is not None and isinstance(X, xgb.QuantileDMatrix):  # which cannot be copied
+            return Converted(X, base_margin - self._intercept)
+        if offset is not None:
+            X = X.slice(np.arange(X.num_row()), allow_groups=True)  # the user's stays as it is
+            X.set_base_margin(base_margin)
+        return Converted(X, 0.0)
+
+    def _shaped(self, values: Array) -> Array:
+        return values.reshape((-1, self.facts.outputs) if self.facts.outputs > 1 else -1)
+
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        # XGBoost caches the last prefix of a DMatrix, and walks only the trees after it.
+        for stop in rounds:
+            options = {"iteration_range": (0, int(stop)), "validate_features": False}
+            margins = self._shaped(
+                self.native.predict(data.features, output_margin=True, **options)
+            )
+            yield margins + data.offset if np.ndim(data.offset) else margins
+
+    def predict(self, X: Any, offset: Any, raw: bool) -> Array:
+        linked = (
+            not raw
+            and applies_link(self._config["objective"]["name"])
+            and self.facts.objective.name != "custom"
+        )
+        if isinstance(X, xgb.DMatrix):
+            values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
+        elif not (X := self.facts.schema.matrix(X)).shape[0]:
+            values = np.empty(0, np.float32)
+        else:
+            values = self.native.inplace_predict(
+                X,
+                predict_type="value" if linked else "margin",
+                base_margin=self.offset_for(X.shape[0], offset),
+                missing=self._missing,
+                validate_features=False,
+            )
+        values = self._shaped(values)
+        return values if raw or linked else self.facts.objective.link(values)
+
+    def _from_document(self, model: document.Document) -> XGBoostTrees:
+        forest = document.forest(model)
+        settings = _tree_settings(self._config) | {
+            "gbtree_model_param": forest["gbtree_model_param"]
+        }
+        rounds = len(forest["iteration_indptr"]) - 1
+        config = self._config | {"gradient_booster": settings}
+        return XGBoostTrees(document.write(model), rounds, self.facts, config)
+
+    def scaled(self, factors: Array) -> XGBoostTrees:
+        model = document.read(self.native)
+        document.scale(document.forest(model), factors)
+        return self._from_document(model)
+
+    @cached_property
+    def _intercept(self) -> Array:
+        """On the scale of the margins. An offset takes its place."""
+        row = np.full((1, self.facts.schema.count), np.nan)
+        silent = self.scaled(np.zeros(1)).native
+        return np.ravel(silent.inplace_predict(row, predict_type="margin", validate_features=False))
+
+    def join(self, others: Sequence[XGBoostTrees], shares: Array) -> XGBoostTrees:
+        members = (self, *others)
+        models = [document.read(member.native) for member in members]
+        first, *rest = forests = [document.forest(model) for model in models]
+        require_equal("category encodings", [forest.get("cats") for forest in forests])
+        require_equal("num_parallel_tree or multi_strategy", list(map(document.layout, forests)))
+        require_equal("missing= values", [repr(member._missing) for member in members])
+        for forest, member, share in zip(forests, members, shares, strict=True):
+            document.scale(forest, np.full(member.n_rounds, share))
+        intercepts = np.array([member._intercept for member in members], dtype=float)
+        if not self.facts.needs_offset:
+            document.shift(first, shares @ intercepts - intercepts[0])
+        for forest in rest:
+            document.extend(first, forest)
+        return self._from_document(models[0])
+
+    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> XGBoostTrees:
+        settings = _tree_settings(self._config)["tree_train_param"]
+        params = {
+            "eta": rate,
+            "max_depth": max(int(settings["max_depth"]), 6),
+            "monotone_constraints": self.facts.extras.get("monotone") or "()",
+            "base_score": 0,
+            "nthread": self.threads or 0,
+            "seed": seed,
+        }
+        mean = margins.reshape(len(margins), -1).mean(axis=0)
+        data = xgb.DMatrix(
+            finite(self.facts.schema.matrix(X), self._missing),
+            margins - mean,
+            missing=self._missing,
+            feature_types=self.native.feature_types,
+            enable_categorical=True,
+        )
+        fitted = document.read(xgb.train(params, data, rounds))
+        document.shift(
+            document.forest(fitted), mean - (0 if self.facts.needs_offset else self._intercept)
+        )
+        model = document.read(self.native)
+        if "cats" in document.forest(model):  # the student was given their codes
+            document.forest(fitted)["cats"] = document.forest(model)["cats"]
+        model["learner"]["gradient_booster"] = fitted["learner"]["gradient_booster"]
+        return self._from_document(model)

@@ -1,0 +1,435 @@
+"""The aggregated model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import archive
+from ..core.archive import VERSION, checked_state
+from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int, shares
+from ..core.docstrings import documented
+from ..core.loss.scoring import CLASSIFICATION
+from ..core.options import Blend, Options
+from ..exceptions import MissingRowsError, UnsupportedError, public
+from ..recording.public import Recording
+from ..reporting.comparison import Weighted
+from ..reporting.report import Report
+from ..trees.protocol import Prefix, Trees, require_equal
+from ..trees.registry import trees_of
+from ..trees.tables import as_table
+from .distillation import train_student
+from .file import KIND, Contents, decode, encode, from_bytes, to_bytes
+from .member import Member
+from .run import Run
+
+NOT_RECORDED = (
+    "needs the recorded validation margins, which this model lacks: they are not kept by saving, "
+    "pickling, online=True, distill, Dask or given weights."
+)
+
+
+class Origin(NamedTuple):
+    """Where a model came from. None of it is saved."""
+
+    blends: Sequence[Weighted] = ()  # one for each recording that gave weights
+    runs: Sequence[Run] = ()  # with the trees of each, unless the model no longer holds those
+    recording: Recording | None = None
+    test_blend: Array | None = None
+
+
+@public
+@documented
+class AggregatedBooster:
+    """A weighted blend of a model's checkpoints, or of those of several models.
+
+    Usually made by a callback's `aggregate`, or by `aggregate`, `combine` or `average`.
+
+    Parameters
+    ----------
+    booster
+        A fitted LightGBM, XGBoost or CatBoost model, or its scikit-learn wrapper.
+    rounds : array of shape (checkpoints,)
+        Numbers of completed rounds, from 1.
+    weights : array of shape (checkpoints,)
+        Non-negative. They are scaled to sum to 1.
+
+    Attributes
+    ----------
+    rounds, weights : arrays of shape (checkpoints,)
+    members : tuple, one for each trained model that has weight
+    recording : Recording or None. Never saved or pickled.
+    test_predictions : what `predict(X_test)` gives, or None. Never saved or pickled.
+    fidelity : for a distilled model, how far it is from its teacher; otherwise None.
+
+    Examples
+    --------
+    >>> esagg.AggregatedBooster(booster, [5, 10], [1, 3]).weights.tolist()
+    [0.25, 0.75]
+    """
+
+    def __init__(
+        self, booster: object, rounds: ArrayLike, weights: ArrayLike, *, blend: Blend = "margin"
+    ) -> None:
+        given = [positive_int("Each round", round) for round in flat_column(rounds).tolist()]
+        distinct, places = np.unique(given, return_inverse=True)
+        summed, trees = (
+            np.bincount(places, shares("weights", weights, len(given))),
+            trees_of(booster),
+        )
+        member = Member(trees, list(map(trees.prefix, distinct.tolist())), summed)
+        self._assemble(Contents([member], Options(blend=blend).blend))
+
+    def _assemble(self, contents: Contents, origin: Origin = Origin()) -> None:  # noqa: B008
+        """The one way in which a model comes to be."""
+        members, blend, rounds, weights, self.fidelity = contents
+        if rounds is None:
+            rounds = np.concatenate([member.rounds for member in members])
+            weights = np.concatenate([member.weights for member in members])
+        self.members, self.blend, self.origin = tuple(members), blend, origin
+        self.rounds, self.weights = np.array(rounds), np.array(weights, dtype=float)
+        self.rounds.flags.writeable = self.weights.flags.writeable = False
+        facts = [member.trees.facts for member in members]
+        self.facts = next((f for f in facts if f.labels is not None), facts[0])
+        objective = self.facts.objective
+        if blend == "vote" and objective.task not in CLASSIFICATION:
+            raise ValueError(
+                f"blend='vote' needs a classifier, not the objective {objective.name!r}."
+            )
+        self._is_one_sum = blend == "margin" or (blend, objective.link.name) == (
+            "response",
+            "identity",
+        )
+        vars(self).pop("_native_parts", None)
+
+    def contents(self) -> Contents:
+        return Contents(self.members, self.blend, self.rounds, self.weights, self.fidelity)
+
+    @property
+    def recording(self) -> Recording | None:
+        return self.origin.recording
+
+    @property
+    def n_trees(self) -> int:
+        return sum(member.n_trees for member in self.members)
+
+    @property
+    def classes_(self) -> Array:
+        if self.facts.classes is None:
+            raise AttributeError(f"The objective {self.facts.objective.name!r} has no classes.")
+        return self.facts.classes
+
+    @property
+    def n_threads(self) -> int | None:
+        """Threads for `predict`. None leaves the choice to the framework."""
+        return self.members[0].trees.threads
+
+    @n_threads.setter
+    def n_threads(self, threads: int | None) -> None:
+        threads = None if threads is None else positive_int("n_threads", threads)
+        self.members = tuple(replace(m, trees=m.trees.with_threads(threads)) for m in self.members)
+        vars(self).pop("_native_parts", None)
+
+    @property
+    def test_predictions(self) -> Array | None:
+        blended = self.origin.test_blend
+        return None if blended is None else self._output(blended, raw=False)
+
+    def _output(self, blended: Array, raw: bool) -> Array:
+        link = self.facts.objective.link
+        if self.blend == "margin":
+            return blended if raw else link(blended)
+        if raw and self.blend == "vote":
+            raise ValueError("A vote has no margins. Use blend='margin' for raw=True.")
+        return link.inverse(blended) if raw else blended
+
+    @cached_property
+    def _native_parts(self) -> list[tuple[Trees, float]]:
+        """Tapered models and their shares: one for each framework, where its members merge."""
+        parts = []
+        for framework in dict.fromkeys(member.framework for member in self.members):
+            members = [member for member in self.members if member.framework == framework]
+            try:
+                parts.append((_merge(members), sum(member.share for member in members)))
+            except ValueError:
+                parts += [(member.tapered, member.share) for member in members]
+        return parts
+
+    @documented
+    def predict(self, X: Features, *, raw: bool = False, offset: ArrayLike | None = None) -> Array:
+        """Predict with the blend. Safe in several threads.
+
+        Parameters
+        ----------
+        raw
+            Give margins, before the link.
+
+        Returns
+        -------
+        Values, P(class 1) of shape (rows,), or probabilities of shape (rows, classes).
+
+        Examples
+        --------
+        >>> model.predict(X_valid[:3]).shape
+        (3,)
+        """
+        if not self._is_one_sum:
+            parts = [
+                m.share * m.replay(m.trees.prepare(X, offset), self.blend) for m in self.members
+            ]
+        elif len(self._native_parts) == 1:
+            return self._native_parts[0][0].predict(X, offset, raw)
+        else:
+            parts = [share * trees.predict(X, offset, True) for trees, share in self._native_parts]
+        return self._output(sum(parts[1:], parts[0]), raw)
+
+    def _require_classifier(self, method: str) -> None:
+        if self.facts.classes is None:
+            name = self.facts.objective.name
+            raise ValueError(
+                f"{method} needs a classifier, not the objective {name!r}. Use predict."
+            )
+
+    @documented
+    def predict_proba(self, X: Features, *, offset: ArrayLike | None = None) -> Array:
+        """Predict each class's probability.
+
+        Returns
+        -------
+        An array of shape (rows, classes), in the order of `classes_`.
+
+        Examples
+        --------
+        >>> classifier = esagg.AggregatedClassifier().fit(X, y > 150).booster_
+        >>> classifier.predict_proba(X_valid[:3]).shape
+        (3, 2)
+        """
+        self._require_classifier("predict_proba")
+        if self.facts.objective.link.name == "step" and self.blend == "margin":
+            raise ValueError("A hinge loss gives no probabilities. Use predict_label.")
+        p = self.predict(X, offset=offset)
+        return np.column_stack([1 - p, p]) if p.ndim == 1 else p
+
+    @documented
+    def predict_label(self, X: Features, *, offset: ArrayLike | None = None) -> Array:
+        """Predict the most probable class.
+
+        Returns
+        -------
+        One of `classes_` for each row; with several labels, a 0 or 1 for each.
+
+        Examples
+        --------
+        >>> classifier = esagg.AggregatedClassifier().fit(X, y > 150).booster_
+        >>> labels = classifier.predict_label(X_valid)
+        """
+        self._require_classifier("predict_label")
+        p = self.predict(X, offset=offset)
+        if self.facts.objective.task == "multilabel":
+            return (p > 0.5).astype(int)
+        return self.classes_[(p > 0.5).astype(int) if p.ndim == 1 else p.argmax(axis=1)]
+
+    def to_native(self) -> Any:
+        """Convert to one plain model that predicts the same and needs nothing of ours.
+
+        Returns
+        -------
+        An `lgb.Booster`, an `xgb.Booster` or a CatBoost model.
+
+        Examples
+        --------
+        >>> native = model.to_native().save_model("model.txt")
+        """
+        if not self._is_one_sum:
+            raise UnsupportedError(
+                f"blend={self.blend!r} averages after the link, which no sum of trees can do. "
+                "Aggregate with blend='margin', or use distill."
+            )
+        try:
+            return (
+                self._native_parts[0][0] if len(self._native_parts) == 1 else _merge(self.members)
+            ).export()
+        except ValueError as error:
+            raise UnsupportedError(
+                f"The members cannot be merged into one native model: {error}. "
+                "Use save, or distill them into one model."
+            ) from error
+
+    @documented
+    def native_input(self, X: Features) -> Features:
+        """Prepare rows for the model from `to_native`.
+
+        Returns
+        -------
+        An array or a pandas frame, which that model reads as this one reads `X`.
+
+        Examples
+        --------
+        >>> predictions = model.to_native().predict(model.native_input(X_valid))
+        """
+        if len({member.framework for member in self.members}) > 1:
+            raise ValueError("Members of several frameworks have no one native model.")
+        return self.members[0].trees.native_input(X)
+
+    @documented
+    def distill(
+        self, X: Features, *, max_rounds: int = 100, random_state: int = 0
+    ) -> AggregatedBooster:
+        """Train one small model on this one's margins for the rows `X`, which need no labels.
+
+        Parameters
+        ----------
+        random_state
+            For training, and for the tenth of the rows that is held out to measure `fidelity`.
+
+        Returns
+        -------
+        An `AggregatedBooster`, of the framework of the member with the largest share.
+
+        Examples
+        --------
+        >>> model.distill(X, max_rounds=10).n_trees
+        10
+        """
+        template = max(self.members, key=lambda member: member.share).tapered
+        template = template.with_labels(self.facts.labels)
+        X, offset = as_table(X), 0 if self.facts.needs_offset else None
+        trees, fidelity = train_student(
+            template, X, self.predict(X, raw=True, offset=offset), max_rounds, random_state
+        )
+        member = Member(trees, [Prefix(trees.n_rounds)], np.ones(1), is_tapered=True)
+        return assemble(Contents([member], fidelity=fidelity))
+
+    @documented
+    def report(
+        self,
+        y_test: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        group: ArrayLike | None = None,
+    ) -> Report:
+        """Compare and diagnose the aggregate.
+
+        Parameters
+        ----------
+        y_test
+            The labels of `X_test`, which `sample_weight` and `group` describe too.
+
+        Returns
+        -------
+        Report
+
+        Examples
+        --------
+        >>> model.report().comparison[0]["model"]
+        'aggregate'
+        """
+        if not self.origin.blends:
+            raise MissingRowsError(f"report {NOT_RECORDED}")
+        return Report(self.origin.blends, y_test, sample_weight, group)
+
+    def save(self, path: archive.PathLike) -> None:
+        """Write one file of native models and JSON, which holds no rows.
+
+        Parameters
+        ----------
+        path
+            An older file there is replaced in one step, or else left as it was.
+
+        Examples
+        --------
+        >>> model.save("model.esagg")
+        """
+        archive.save(path, KIND, *encode(self.contents()))
+
+    @classmethod
+    @documented
+    def load(
+        cls, path: archive.PathLike, *, max_bytes: int = archive.MAX_BYTES
+    ) -> AggregatedBooster:
+        """Read a saved model. No code from the file is run.
+
+        Parameters
+        ----------
+        path
+            What `save` wrote.
+
+        Returns
+        -------
+        AggregatedBooster
+
+        Examples
+        --------
+        >>> model.save("model.esagg")
+        >>> model = esagg.AggregatedBooster.load("model.esagg")
+        """
+        return archive.load(path, KIND, max_bytes, lambda *parts: assemble(decode(*parts)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "content": to_bytes(self.contents()),
+            "n_threads": self.n_threads,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._assemble(from_bytes(checked_state(state)["content"]))
+        if state["n_threads"] is not None:
+            self.n_threads = state["n_threads"]
+
+    def __repr__(self) -> str:
+        frameworks = "+".join(dict.fromkeys(member.framework for member in self.members))
+        parts = [frameworks, self.facts.objective.name, f"{self.n_trees} trees"]
+        if len(self.members) > 1:
+            parts.append(f"{len(self.members)} members")
+        if self.fidelity is not None:
+            parts.append(f"distilled: {self.fidelity}")
+        else:
+            used = self.rounds[self.weights > 0]
+            parts.append(f"{len(used)} of {len(self.rounds)} checkpoints weighted")
+            parts.append(f"rounds {used.min()} to {used.max()}")
+        if self.blend != "margin":
+            parts.append(f"blend={self.blend!r}")
+        return f"AggregatedBooster({', '.join(parts)})"
+
+
+def assemble(contents: Contents, origin: Origin = Origin()) -> AggregatedBooster:  # noqa: B008
+    model = AggregatedBooster.__new__(AggregatedBooster)
+    model._assemble(contents, origin)
+    return model
+
+
+def from_run(run: Run, options: Options, weights: Array | None = None) -> AggregatedBooster:
+    recording = run.recording
+    weights = options.weights(recording) if weights is None else weights
+    shown = options.eligible(recording.rounds, recording.costs)
+    shown &= np.isin(recording.paths, recording.paths[weights > 0])
+    parts = run.members(weights, shown)
+    tests = [m.share * m.mix(fold.test, options.blend) for m, fold in parts if fold.test]
+    complete = len(tests) == len(parts) and len({test.shape for test in tests}) == 1
+    origin = Origin(test_blend=np.sum(tests, axis=0) if complete else None)
+    if (visible := recording.public()) is not None:
+        blends = [Weighted(recording, weights, options, 1.0, run.trees_used)]
+        origin = Origin(blends, [run], visible.select(np.flatnonzero(shown)), origin.test_blend)
+    members = [member for member, _ in parts]
+    return assemble(
+        Contents(members, options.blend, recording.rounds[shown], weights[shown]), origin
+    )
+
+
+def _merge(members: Sequence[Member]) -> Trees:
+    first, *others = (member.tapered for member in members)
+    if not others:
+        return first
+    require_equal("frameworks", [member.framework for member in members])
+    schemas = [member.trees.facts.schema for member in members]
+    require_equal("features", [(schema.count, schema.names) for schema in schemas])
+    if not any(schema.unplaced for schema in schemas):  # those are the framework's to compare
+        codings = [{p: c for p, c in s.columns.items() if c.complete} for s in schemas]
+        require_equal("column kinds or category orders", codings)
+    weights = np.array([member.share for member in members])
+    return first.join(others, weights / weights.sum()).with_threads(first.threads)

@@ -1,0 +1,180 @@
+"""Joining several aggregates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import positive_int
+from ..core.docstrings import documented
+from ..core.loss.losses import Loss, LossLike
+from ..core.loss.metrics import Metric, MetricLike
+from ..core.loss.scoring import Scoring
+from ..core.options import Blend, Options
+from ..core.weights.rules import Weighting
+from ..exceptions import MissingRowsError
+from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, from_run
+from ..model.file import Contents
+from ..model.run import Run
+from ..recording.public import Recording
+from ..trees.protocol import Facts
+
+
+@documented
+def combine(
+    models: Iterable[AggregatedBooster],
+    *,
+    weighting: Weighting = "auto",
+    start: int | None = None,
+    max_rounds: int | None = None,
+    blend: Blend = "margin",
+    loss: LossLike | None = None,
+    metric: MetricLike | None = None,
+    maximize: bool | None = None,
+) -> AggregatedBooster:
+    """Weight all checkpoints of runs that share their validation rows, across frameworks too.
+
+    Parameters
+    ----------
+    models
+        Aggregates that still have their recordings. Those that get no weight are dropped.
+
+    Returns
+    -------
+    AggregatedBooster
+
+    Examples
+    --------
+    >>> other = lgb.train({"num_leaves": 3, "verbose": -1}, lgb.Dataset(X, y))
+    >>> both = esagg.combine([model, esagg.aggregate(other, X_valid, y_valid)])
+    """
+    options = Options.parse(locals())
+    runs = [run for model in _as_models(models) for run in _runs_of(model, "combine")]
+    return from_run(join_runs(runs, options.loss, options.metric), options)
+
+
+def average(
+    models: Iterable[AggregatedBooster], *, max_rounds: int | None = None
+) -> AggregatedBooster:
+    """Give equal shares to models that need not share validation rows, such as folds or seeds.
+
+    Parameters
+    ----------
+    models
+        Any aggregates with the same link and classes.
+    max_rounds
+        Each model is weighted again within an equal part of this budget.
+
+    Returns
+    -------
+    AggregatedBooster
+
+    Examples
+    --------
+    >>> len(esagg.average([model, model.distill(X)]).members)
+    2
+    """
+    models = _as_models(models)
+    _check_alike([model.facts for model in models])
+    _require_same("blend", [model.blend for model in models])
+    if max_rounds is not None:
+        budget = positive_int("max_rounds", max_rounds) // len(models)
+        models = [_within(model, budget) for model in models]
+    share, origins = 1 / len(models), [model.origin for model in models]
+    tests = [origin.test_blend for origin in origins if origin.test_blend is not None]
+    complete = len(tests) == len(models) and len({test.shape for test in tests}) == 1
+    blends = [b._replace(share=b.share * share) for origin in origins for b in origin.blends]
+    origin = Origin(
+        blends if all(origin.blends for origin in origins) else (),
+        [run for each in origins for run in each.runs] if all(o.runs for o in origins) else (),
+        test_blend=np.mean(tests, axis=0) if complete else None,
+    )
+    members = [member.times(share) for model in models for member in model.members]
+    return assemble(Contents(members, models[0].blend), origin)
+
+
+def _runs_of(model: AggregatedBooster, purpose: str) -> Sequence[Run]:
+    if model.origin.blends and not model.origin.runs:
+        raise MissingRowsError(
+            f"{purpose} needs validation margins, and a model that was refitted on all rows has "
+            "none. Fit the estimator with refit=False or with its own max_rounds, or give the "
+            "refitted models equal shares with average(models)."
+        )
+    if not model.origin.runs:
+        raise MissingRowsError(f"{purpose} {NOT_RECORDED}")
+    return model.origin.runs
+
+
+def _within(model: AggregatedBooster, max_rounds: int) -> AggregatedBooster:
+    if sum(member.n_rounds for member in model.members) <= max_rounds:
+        return model
+    if not max_rounds:
+        raise ValueError("max_rounds must allow at least one round for each model.")
+    pairs = list(zip(_runs_of(model, "max_rounds"), model.origin.blends, strict=True))
+    if len(pairs) > 1:
+        parts = [from_run(run, blend.options, blend.weights) for run, blend in pairs]
+        return average(parts, max_rounds=max_rounds)
+    return from_run(pairs[0][0], replace(pairs[0][1].options, max_rounds=max_rounds))
+
+
+def _as_models(models: Iterable[AggregatedBooster]) -> list[AggregatedBooster]:
+    listed = list(models) if isinstance(models, Iterable) else []
+    if not listed:
+        raise ValueError("Expected a list of one or more AggregatedBooster.")
+    for model in listed:
+        if not isinstance(model, AggregatedBooster):
+            raise TypeError(
+                f"Expected an AggregatedBooster, got {type(model).__name__}. Call aggregate first."
+            )
+    return listed
+
+
+def _require_same(what: str, values: Sequence[Any], remedy: str = "") -> None:
+    for value in values:
+        if value != values[0]:
+            raise ValueError(f"The models differ in their {what}: {values[0]} and {value}.{remedy}")
+
+
+def _check_alike(facts: Sequence[Facts]) -> None:
+    _require_same("link", [str(f.objective.link) for f in facts])
+    _require_same("number of outputs", [f.outputs for f in facts])
+    _require_same("use of an offset", [f.needs_offset for f in facts])
+    named = [f.labels.tolist() for f in facts if f.labels is not None]
+    # A model whose classes are only numbered is taken to number them in sorted order.
+    _require_same(
+        "class order", [*named, sorted(named[0])] if 0 < len(named) < len(facts) else named
+    )
+
+
+def join_runs(runs: Sequence[Run], loss: Loss | None, metric: Metric | None) -> Run:
+    if len(runs) == 1:
+        return runs[0].rescored(loss, metric)
+    _check_alike([folds[0].trees.facts for run in runs for folds in run.paths])
+    recordings = [run.recording for run in runs]
+    first = recordings[0]
+    for number, recording in enumerate(recordings):
+        if difference := first.targets.difference_from(recording.targets):
+            raise ValueError(
+                f"The validation {difference} of model {number} differ from those of model 0. "
+                "combine needs the same rows in the same order; average does not."
+            )
+    if loss is None:
+        losses = [recording.scoring.loss for recording in recordings]
+        _require_same("loss", [str(each) for each in losses], " Choose one with loss=.")
+        weights = [
+            np.round(np.divide(w := each.class_weights or 1, np.max(w)), 3).tolist()
+            for each in losses
+        ]
+        _require_same("class weights", weights, " Choose a loss with loss=.")
+    if metric is None and (metrics := [r.scoring.metric for r in recordings if r.scoring.metric]):
+        _require_same(
+            "metric", [each.name.lower() for each in metrics], " Choose one with metric=."
+        )
+        metric = metrics[0]
+    parts = loss or first.scoring.loss, first.scoring.link, metric
+    scoring = Scoring.checked(*parts, first.margins[0], first.targets)
+    paths = [folds for run in runs for folds in run.paths]
+    return Run(Recording.joined(recordings, scoring), paths)

@@ -1,0 +1,181 @@
+"""Recording a model after training, by predicting the validation rows with its prefixes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.checkpoints.base import Checkpoints
+from ..core.checkpoints.recorder import capacity_within, plan_rounds
+from ..core.checks import Array
+from ..core.loss.links import Link
+from ..core.loss.losses import Loss
+from ..core.loss.metrics import Metric
+from ..core.loss.parity import scoring_like
+from ..core.loss.scoring import Objective, Scoring
+from ..core.loss.targets import Targets
+from ..core.options import Options
+from ..exceptions import FeatureError
+from ..model.run import Fold, Run
+from ..recording.public import Recording
+from ..trees.protocol import Facts, Trees, checked_link
+
+T = TypeVar("T")
+
+
+@dataclass
+class ValidationRows:
+    """Rows in this process. On a cluster there is one of these for each partition."""
+
+    trees: Trees
+    X: Any
+    offset: Any
+    targets: Targets
+    is_whole: bool = True  # False for a partition
+
+    @cached_property
+    def _data(self) -> Any:
+        return self.trees.prepare(self.X, self.offset)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_data"}
+
+    def margins(self, rounds: Iterable[int]) -> Iterator[Array]:
+        return self.trees.staged(self._data, [self.trees.prefix(round) for round in rounds])
+
+    # What follows is all that `replay` asks of the rows, wherever they are.
+
+    @property
+    def most_rows(self) -> int:
+        return len(self.targets)
+
+    def first(self, function: Callable[..., T], *args: Any) -> T:
+        return function(self, *args)
+
+    def total(self, function: Callable[..., Array], *args: Any) -> Array:
+        return function(self, *args)
+
+    def admit(self, loss: Loss, metric: Metric | None, rowwise: bool = True) -> None:
+        """Refuse what cannot be computed on these rows."""
+
+    def recording(self, rounds: list[int], scoring: Scoring) -> Checkpoints:
+        return Recording.of(list(self.margins(rounds)), rounds, self.targets, scoring)
+
+    # And these are what it has them compute.
+
+    def trained_facts(self, loss: Loss | None) -> Facts:
+        """With the link that the framework applies, or else that a custom objective implies."""
+        trees, y = self.trees.adapted_to(self.X), self.targets.y
+        if len(first := next(self.margins([1]))) != len(y):
+            raise ValueError(f"There are {len(first)} rows of predictions but {len(y)} labels.")
+        objective = checked_link(trees.facts.objective, trees.own_output(self._data))
+        if loss is not None and loss.link not in (None, "identity") and trees.could_be_custom:
+            # Margins that were trained through the loss's link fit the labels only by way of it.
+            z, link = next(self.margins([trees.n_rounds])).astype(float), Link(str(loss.link))
+            with np.errstate(over="ignore"):
+                custom = z.shape != y.shape or np.mean((link(z) - y) ** 2) < np.mean((z - y) ** 2)
+            if custom and y.ndim > 1 and loss.traits.on_classes:
+                objective = Objective("custom", "multilabel", link)
+            elif custom:
+                objective = Objective("custom", objective.task)
+        return replace(trees.facts, objective=objective)
+
+    def class_counts(self, classes: int) -> Array:
+        return self.targets.class_counts(classes)
+
+    def scoring(
+        self, objective: Objective, metric: Metric | None, reference: Metric | None
+    ) -> tuple[Scoring, int]:
+        """The scoring, and the bytes that one row of a checkpoint takes."""
+        first = next(self.margins([1]))
+        scoring = scoring_like(reference, objective, metric, first, self.targets, self.is_whole)
+        return scoring, first[0].nbytes
+
+    def metric_totals(self, scoring: Scoring) -> Array:
+        every_round = self.margins(range(1, self.trees.n_rounds + 1))
+        return np.array([scoring.metric_total(each, self.targets) for each in every_round])
+
+
+@contextmanager
+def about_test_rows() -> Iterator[None]:
+    """Say which rows an error is about. The frameworks raise error types of their own."""
+    try:
+        yield
+    except Exception as error:
+        raise FeatureError(f"X_test cannot be used: {error}") from error
+
+
+def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
+    """The test rows, converted and tried once."""
+    if X_test is None:
+        if offset is not None:
+            raise ValueError("test_offset= was given without X_test=.")
+        return None
+    with about_test_rows():
+        data = trees.prepare(X_test, offset)
+        if not len(next(trees.cumulative(data, [1]))):
+            raise ValueError("it has no rows.")
+    return data
+
+
+def local_rows(
+    trees: Trees, X: Any, y: Any, sample_weight: Any = None, group: Any = None, offset: Any = None
+) -> ValidationRows:
+    targets, trees = trees.targets(X, y, sample_weight, group), trees.adapted_to(X)
+    if offset is not None or np.any(trees.carried(X).offset):
+        trees = trees.having(needs_offset=True)
+    return ValidationRows(trees, X, offset, targets)
+
+
+def replay(
+    rows: ValidationRows,
+    options: Options,
+    test: tuple[Any, Any] = (None, None),
+    logged_scores: list[float] | None = None,
+    scored_as: Any = None,
+) -> Run:
+    """`test` is X_test and its offset. `logged_scores` saves a search for the best round.
+
+    `scored_as` holds the same rows in the framework's own container.
+    """
+    trees, total = rows.trees, rows.trees.n_rounds
+    trees.prefix(1)  # refuses a model that has no earlier states
+    facts = rows.first(ValidationRows.trained_facts, options.loss)
+    trees = trees.having(objective=facts.objective, schema=facts.schema)
+    counts = partial(rows.total, ValidationRows.class_counts, max(facts.outputs, 2))
+    objective = trees.trained_objective(counts).with_loss(options.loss, facts.outputs)
+    trees, metric = trees.having(objective=objective), options.metric or trees.trained_metric()
+    assert objective.loss is not None
+    rows.admit(objective.loss, metric)
+
+    reference, own_loss = None, options.loss is None and trees.logs_loss(objective.loss)
+    if options.metric is None and objective.name != "custom" and (metric or own_loss):
+        reference = trees.reference_metric(rows.X if scored_as is None else scored_as)
+    scoring, row_bytes = rows.first(ValidationRows.scoring, objective, metric, reference)
+    test_data = prepare_test(trees, *test)
+
+    def scores(scoring: Scoring) -> Array:
+        rows.admit(scoring.loss, scoring.metric, scoring.rowwise)
+        means = np.divide(*rows.total(ValidationRows.metric_totals, scoring).T)
+        return scoring.sign * scoring.finish_metric(means)
+
+    values = np.full(total, np.nan)
+    rows.admit(scoring.loss, scoring.metric, scoring.rowwise)
+    if options.schedule.adds_best_and_last:
+        usable = logged_scores is not None and not scoring.replaced(metric)
+        values = np.array(logged_scores) if usable else scores(scoring)
+        best = int(np.nan_to_num(values, nan=np.inf).argmin()) + 1
+        if other := scoring.instead_of_collapse(
+            best, total, rows.targets if rows.is_whole else None
+        ):
+            scoring, values = other, scores(other)
+    capacity = capacity_within(options.memory_limit, row_bytes * rows.most_rows)
+    rounds = plan_rounds(options.schedule, values.tolist(), capacity)
+    recording = rows.recording(rounds, scoring)
+    recording.cut_short = trees.cut_short and rounds[-1] == total
+    return Run.of(recording, [Fold.tested_on(test_data, trees, list(map(trees.prefix, rounds)))])

@@ -1,0 +1,113 @@
+"""A recording as a file, and its scoring as plain state. See docs/file-format.md."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.checkpoints.base import Checkpoints
+from ..core.checkpoints.stopping import Patience
+from ..core.loss.links import Link
+from ..core.loss.losses import Loss
+from ..core.loss.metrics import Metric, parse_metric
+from ..core.loss.scoring import Scoring
+from ..core.loss.targets import Targets
+from ..exceptions import MissingRowsError
+from ..trees.registry import framework_metric
+
+_ARRAYS = ("steps", "rounds", "paths", "costs", "inexact")
+_TARGETS = ("y", "weight", "group", "grades")
+
+
+def encode_recording(
+    recording: Checkpoints, raw: bool | None, patience: Patience | None
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    loss, metric = recording.scoring.loss, recording.scoring.metric
+    manifest = {
+        "loss": None if loss.function else [loss.name, loss.parameters, loss.class_weights],
+        "output_weights": loss.output_weights,
+        "metric": metric and {"name": metric.name, "named": isinstance(metric.source, str)},
+        "link": asdict(recording.scoring.link),
+        "classes": None if recording.classes is None else recording.classes.tolist(),
+        "raw": raw,
+        "stop": patience and {"rounds": int(patience.rounds), "growth": float(patience.growth)},
+    }
+    arrays = {"predictions": recording.margins, "test_predictions": recording.test_margins}
+    arrays |= {name: getattr(recording, name) for name in _ARRAYS}
+    arrays |= {name: getattr(recording.targets, name) for name in _TARGETS}
+    files = {}
+    for name, array in arrays.items():
+        if array is not None:
+            np.save(buffer := io.BytesIO(), np.asarray(array), allow_pickle=False)
+            files[f"{name}.npy"] = buffer.getvalue()
+    return manifest, files
+
+
+def decode_recording(
+    manifest: dict[str, Any], files: dict[str, bytes], loss: Loss | None, metric: Metric | None
+) -> Checkpoints:
+    arrays = {
+        name.removesuffix(".npy"): np.load(io.BytesIO(content), allow_pickle=False)
+        for name, content in files.items()
+    }
+    if loss is None and manifest["loss"] is None:
+        raise ValueError("its loss was a function, which is not saved. Pass loss= again.")
+    loss = loss or _loss([*manifest["loss"], manifest.get("output_weights"), None])
+    if metric is None and (saved := manifest["metric"]):
+        if not saved["named"]:
+            raise ValueError(f"its metric {saved['name']!r} was a function. Pass metric= again.")
+        metric = parse_metric(saved["name"])
+    margins, targets = arrays["predictions"], Targets(arrays["y"], *map(arrays.get, _TARGETS[1:]))
+    scoring = Scoring(loss, Link(**manifest["link"]), metric)
+    if len(margins):  # without the metric, which may be one that did not survive pickling
+        scoring = replace(
+            Scoring.tried(loss, scoring.link, None, margins[0], targets), metric=metric
+        )
+    recording = Checkpoints(margins, arrays["rounds"], targets, scoring)
+    vars(recording).update({name: arrays[name] for name in _ARRAYS if name in arrays})
+    recording.classes = manifest["classes"] and np.array(manifest["classes"])
+    recording.tests = list(arrays["test_predictions"]) if "test_predictions" in arrays else None
+    return recording
+
+
+def _loss(saved: Sequence[Any]) -> Loss:
+    name, parameters, class_weights, output_weights, function = saved
+    output_weights = output_weights and tuple(map(tuple, output_weights))
+    return Loss(
+        name, tuple(parameters), class_weights and tuple(class_weights), function, output_weights
+    )
+
+
+def scoring_state(scoring: Scoring) -> dict[str, Any]:
+    """For a pickle, which unlike a file may hold the user's functions."""
+    loss, metric = scoring.loss, scoring.metric
+    return {
+        "loss": (
+            loss.name,
+            loss.parameters,
+            loss.class_weights,
+            loss.output_weights,
+            loss.function,
+        ),
+        "metric": metric and (metric.name, metric.maximize, metric.source, metric.stands_for_loss),
+    }
+
+
+def scoring_parts(state: dict[str, Any]) -> tuple[Loss, Metric | None]:
+    return _loss(state["loss"]), state["metric"] and revived_metric(*state["metric"])
+
+
+def revived_metric(name: str, maximize: bool, source: Any, stands_for_loss: bool) -> Metric:
+    def lost(*_: Any) -> float:
+        raise MissingRowsError(f"The metric {name!r} did not survive pickling. Pass metric=.")
+
+    metric: Any = Metric(name, lost, maximize, any_rows=False)
+    if isinstance(source, tuple):
+        metric = framework_metric(name, maximize, *source)
+    elif source is not None:
+        metric = parse_metric(source, maximize)
+    return replace(metric, stands_for_loss=stands_for_loss)
