@@ -57,7 +57,13 @@ def shares(name: str, values: Any, count: int) -> Array:
 def lazy_import(name: str) -> ModuleType:
     """A module that is imported when something in it is first asked for."""
     load, module = cache(partial(import_extra, name, name)), ModuleType(name)
-    vars(module)["__getattr__"] = lambda attribute: getattr(load(), attribute)
+
+    def find(attribute: str) -> Any:
+        if isinstance(value := getattr(load(), attribute), type):  # a function may yet be patched
+            setattr(module, attribute, value)
+        return value
+
+    vars(module)["__getattr__"] = find
     return module
 
 

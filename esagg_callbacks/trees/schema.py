@@ -173,6 +173,13 @@ class Schema:
 
     def matrix(self, X: Any) -> Any:
         """The rows as an array or a sparse matrix of numbers, with categories as their codes."""
+        if (
+            type(X) is np.ndarray
+            and not self.columns
+            and X.shape[1:] == (self.count,)
+            and X.dtype.kind == "f"
+        ):
+            return X  # one row's prediction is quick enough for the rest to show
         table = self.match(X)
         if table.is_numeric_array and (not self.columns or self._takes_codes):
             return table.native
