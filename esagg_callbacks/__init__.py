@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from .model.booster import AggregatedBooster
     from .operations.aggregating import aggregate
     from .operations.combining import average, combine
+    from .operations.refining import refine
+    from .operations.refitting import refit
     from .recording.public import Recording
 
 __version__ = "0.2.0"
@@ -58,6 +60,8 @@ __all__ = [
     "aggregate",
     "average",
     "combine",
+    "refine",
+    "refit",
 ]
 
 # Loaded on first use, so that importing the package costs nothing.
@@ -72,6 +76,8 @@ _HOMES = {
     "model.booster": "AggregatedBooster",
     "operations.aggregating": "aggregate",
     "operations.combining": "average combine",
+    "operations.refining": "refine",
+    "operations.refitting": "refit",
     "recording.public": "Recording",
 }
 

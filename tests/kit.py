@@ -116,6 +116,18 @@ def native_data(framework, part, reference=None):
     return catboost.Pool(part.X, y, cat_features=_categorical(part.X), **options)
 
 
+def pairs(data):
+    """`train` and `valid` as `refine` takes them."""
+    return (data.train.X, data.train.y), (data.valid.X, data.valid.y)
+
+
+def containers(framework, data):
+    made = [native_data(framework, part) for part in (data.train, data.valid)]
+    for each in made if framework == "lightgbm" else ():
+        each.free_raw_data = False
+    return made
+
+
 def _categorical(X):
     return list(X.select_dtypes("category")) if isinstance(X, pd.DataFrame) else None
 

@@ -19,9 +19,10 @@ from ..model.file import Contents
 from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
+from ..operations.refitting import keep_validated, stretch_for
 from ..trees.schema import Schema
 from .data import Data
-from .members import Spec, Trained, Trainer, keep_validated
+from .members import Spec, Trained, Trainer
 from .portfolio import Portfolio
 
 
@@ -39,7 +40,7 @@ def _refit_in_time(
     assert trainer.everything is not None
     rounds = trainer.stretch * trained.run.recording.rounds[weights > 0][-1]
     if time.time() + trained.seconds_per_row_round * rounds * len(trainer.everything.y) > deadline:
-        keep_validated(trained, "had no time left for its refit")
+        keep_validated(trained.spec.framework, "had no time left for its refit")
         return None
     return trainer.refit(trained, weights, threads)
 
@@ -67,7 +68,7 @@ def fit_portfolio(
     if refit:
         sizes, rows = [len(train.y) for train, _ in data.splits], len(data.everything.y)
         if options.max_rounds is None:
-            stretch = min(rows / float(np.mean(sizes)), 2) ** portfolio.stretch
+            stretch = stretch_for(rows, float(np.mean(sizes)), portfolio.stretch)
         # Leave the refit its part of the time, and a little more.
         now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * stretch * rows)
         training_deadline = now + (deadline - now) * share

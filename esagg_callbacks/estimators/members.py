@@ -15,16 +15,15 @@ from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
 from ..core.loss.metrics import pooled
 from ..core.loss.targets import encode_labels, join_targets
-from ..exceptions import NotTrainedError, warn
+from ..exceptions import NotTrainedError
 from ..model.member import Member
 from ..model.run import Run
+from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
 from ..trees.registry import plugin_named
 from ..trees.schema import Schema
 from ..trees.training import Job, Rows
 
-# A refit has seen the validation rows, so it should easily beat the validated member on them.
-_REFIT_TOLERANCE = 0.1
 _MOST_ATTEMPTS = 8  # for each round
 
 
@@ -148,7 +147,9 @@ class Trainer:
         used = np.flatnonzero(weights)
         validated, valid = trained.run.recording.select(used), self.splits[0][1]
         if trained.run.trees.extrapolates:
-            keep_validated(trained, "has linear trees, whose faults show only on unseen rows")
+            keep_validated(
+                trained.spec.framework, "has linear trees, whose faults show only on unseen rows"
+            )
             return None
         rows = self.everything
         assert rows is not None
@@ -156,16 +157,13 @@ class Trainer:
         run = self._along(trained.spec, (rows, valid), rounds, threads, trained.seed)
         shares = weights[used] / weights.sum()
         expected = validated.take(np.arange(len(valid.y))).loss_of(shares)
-        if not run.recording.loss_of(shares) <= expected + _REFIT_TOLERANCE * abs(expected):
-            keep_validated(trained, "did worse after its refit on all rows than before")
+        if not holds_up(run.recording.loss_of(shares), expected):
+            keep_validated(
+                trained.spec.framework, "did worse after its refit on all rows than before"
+            )
             return None
         fold = run.paths[0][0]
         return Member(fold.trees, fold.prefixes, weights[used])
-
-
-def keep_validated(trained: Trained, reason: str) -> None:
-    message = f"A {trained.spec.framework} member {reason}, so the validated one is kept."
-    warn(message)
 
 
 def _pooled(runs: Sequence[Run], shares: list[float]) -> Run:

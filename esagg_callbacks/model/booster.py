@@ -14,6 +14,7 @@ from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int, shares
 from ..core.docstrings import documented
 from ..core.loss.scoring import CLASSIFICATION
+from ..core.loss.targets import Targets
 from ..core.options import Blend, Options
 from ..exceptions import MissingRowsError, UnsupportedError, public
 from ..recording.public import Recording
@@ -29,7 +30,7 @@ from .run import Run
 
 NOT_RECORDED = (
     "needs the recorded validation margins, which this model lacks: they are not kept by saving, "
-    "pickling, online=True, distill, Dask or given weights."
+    "pickling, online=True, distill, refit, Dask or given weights."
 )
 
 
@@ -40,6 +41,8 @@ class Origin(NamedTuple):
     runs: Sequence[Run] = ()  # with the trees of each, unless the model no longer holds those
     recording: Recording | None = None
     test_blend: Array | None = None
+    unrefined: AggregatedBooster | None = None  # what `refine` was given
+    learned: Sequence[Targets] = ()  # validation rows that `refit` has put into the leaves
 
 
 @public
@@ -47,7 +50,7 @@ class Origin(NamedTuple):
 class AggregatedBooster:
     """A weighted blend of a model's checkpoints, or of those of several models.
 
-    Usually made by a callback's `aggregate`, or by `aggregate`, `combine` or `average`.
+    Usually made by a callback's `aggregate`, or by a function such as `aggregate` or `refine`.
 
     Parameters
     ----------
@@ -328,6 +331,11 @@ class AggregatedBooster:
         >>> model.report().comparison[0]["model"]
         'aggregate'
         """
+        if self.origin.learned:
+            raise MissingRowsError(
+                "A refitted model has learned from its validation rows, so no score on them is "
+                "honest. Score it on test rows, or see the report of the model before the refit."
+            )
         if not self.origin.blends:
             raise MissingRowsError(f"report {NOT_RECORDED}")
         return Report(self.origin.blends, y_test, sample_weight, group)

@@ -12,6 +12,7 @@ import numpy as np
 from ..core import archive
 from ..core.checks import Array, positive_int, shares
 from ..core.loss.links import Link
+from ..core.loss.losses import Loss, parse_loss
 from ..core.loss.scoring import Objective
 from ..core.options import Blend, Options
 from ..trees.protocol import Facts, Prefix
@@ -22,7 +23,7 @@ from .member import Member
 from .migrations import upgrade_manifest
 
 KIND = "model"
-_FACTS = ("objective", "task", "link", "outputs", "needs_offset")
+_FACTS = ("objective", "task", "link", "loss", "outputs", "needs_offset")
 
 
 class Contents(NamedTuple):
@@ -81,11 +82,30 @@ def _listed(values: Array | None) -> list[Any] | None:
     return None if values is None else values.tolist()
 
 
+def _encode_loss(loss: Loss | None) -> dict[str, Any] | None:
+    if loss is None or loss.function is not None:
+        return None
+    return {name: value for name, value in asdict(loss).items() if name != "function"}
+
+
+def _decode_loss(saved: dict[str, Any] | None) -> Loss | None:
+    if saved is None:
+        return None
+    by_class, by_output = saved["class_weights"], saved["output_weights"]
+    return Loss(
+        parse_loss(saved["name"]).name,
+        tuple(saved["parameters"]),
+        by_class and tuple(by_class),
+        output_weights=by_output and tuple(map(tuple, by_output)),
+    )
+
+
 def _encode_facts(facts: Facts) -> dict[str, Any]:
     return {
         "objective": facts.objective.name,
         "task": facts.objective.task,
         "link": asdict(facts.objective.link),
+        "loss": _encode_loss(facts.objective.loss),
         "outputs": int(facts.outputs),
         "needs_offset": facts.needs_offset,
     } | dict(facts.extras)
@@ -93,7 +113,12 @@ def _encode_facts(facts: Facts) -> dict[str, Any]:
 
 def _decode_facts(saved: dict[str, Any], schema: Schema) -> Facts:
     return Facts(
-        Objective(saved["objective"], saved["task"], Link(**saved["link"])),
+        Objective(
+            saved["objective"],
+            saved["task"],
+            Link(**saved["link"]),
+            _decode_loss(saved.get("loss")),
+        ),
         saved["outputs"],
         schema,
         saved["needs_offset"],

@@ -27,10 +27,12 @@ class Fold(NamedTuple):
     # The test rows' margins under these prefixes, if there are test rows.
     test: Callable[[Sequence[Prefix]], Iterable[Array]] | None = None
     share: float = 1.0  # of its path
+    test_rows: Any = None  # as the trees take them
 
     @classmethod
     def tested_on(cls, data: Any, trees: Trees, prefixes: list[Prefix], share: float = 1.0) -> Fold:
-        return cls(trees, prefixes, None if data is None else partial(trees.staged, data), share)
+        test = None if data is None else partial(trees.staged, data)
+        return cls(trees, prefixes, test, share, data)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..core.loss.metrics import Metric, MetricLike
 from ..core.loss.scoring import Scoring
 from ..core.options import Blend, Options
 from ..core.weights.rules import Weighting
-from ..exceptions import MissingRowsError
+from ..exceptions import MissingRowsError, UnsupportedError
 from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, from_run
 from ..model.file import Contents
 from ..model.run import Run
@@ -91,12 +91,17 @@ def average(
         blends if all(origin.blends for origin in origins) else (),
         [run for each in origins for run in each.runs] if all(o.runs for o in origins) else (),
         test_blend=np.mean(tests, axis=0) if complete else None,
+        learned=[targets for each in origins for targets in each.learned],
     )
     members = [member.times(share) for model in models for member in model.members]
     return assemble(Contents(members, models[0].blend), origin)
 
 
 def _runs_of(model: AggregatedBooster, purpose: str) -> Sequence[Run]:
+    if model.origin.unrefined is not None:
+        raise UnsupportedError(
+            f"{purpose} cannot weight a refined model again. Apply it first, and then refine."
+        )
     if model.origin.blends and not model.origin.runs:
         raise MissingRowsError(
             f"{purpose} needs validation margins, and a model that was refitted on all rows has "

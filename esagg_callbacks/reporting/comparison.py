@@ -34,7 +34,7 @@ class Weighted(NamedTuple):
 
 def alternatives(recording: Checkpoints) -> list[Array]:
     """Weights of the best checkpoint, of the last one on its path, and of all alike."""
-    best = recording.scores.argmin()
+    best = recording.best_trained
     last = np.flatnonzero(recording.paths == recording.paths[best])[-1]
     finite = np.isfinite(recording.losses)
     return [recording.one_hot(best), recording.one_hot(last), finite / finite.sum()]

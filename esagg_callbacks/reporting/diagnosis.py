@@ -141,7 +141,7 @@ _CHECKS: dict[str, Callable[[Case], str | None]] = {
 
 def diagnose(blend: Weighted, test: Checkpoints | None) -> dict[str, str]:
     recording = blend.recording
-    best = recording.scores.argmin()
+    best = recording.best_trained
     path = np.flatnonzero(recording.paths == recording.paths[best])
     case = Case(blend.recording, blend.weights, path, int(np.searchsorted(path, best)), test)
     return {code: message for code, check in _CHECKS.items() if (message := check(case))}

@@ -76,7 +76,7 @@ def _taper(ax: Any, blend: Weighted) -> None:
     for number, path in enumerate(recording.each_path()):
         remaining = blend.weights[path][::-1].cumsum()[::-1]
         ax.step(recording.steps[path], remaining, where="pre", color=f"C{number}")
-    best = recording.steps[recording.scores.argmin()]
+    best = recording.steps[recording.best_trained]
     ax.axvline(best, color="grey", linestyle=":", label="best single checkpoint")
     _step_axis(ax, recording, logarithmic=not np.array_equal(recording.steps, recording.rounds))
     ax.set(title="Taper", ylabel="Share of each step that is kept", ylim=(-0.03, 1.03))

@@ -39,6 +39,7 @@ class Report:
     Attributes
     ----------
     comparison : the aggregate, the best and the last checkpoint, and the uniform average
+    paths : each path's share of the weight, where the model has several
     budgets : what smaller values of `max_rounds` would give
     diagnoses : dict from a short code to a message, for each problem that was found
     """
@@ -103,6 +104,24 @@ class Report:
             row["cross_fitted"] = _plain(self._scoring.metric_value(crossed[place], self._targets))
             row["cross_fitted_interval"] = crossed_ranges[place]
             table.append(row | {"test": test, "test_interval": test_ranges[place]})
+        return table
+
+    @cached_property
+    def paths(self) -> ResultTable:
+        table = ResultTable()
+        for blend in self._blends:
+            recording = blend.recording
+            for path in recording.each_path():
+                is_run = recording.runs[path[0]] == recording.paths[path[0]]
+                best = recording.scoring.sign * recording.scores[path].min()
+                table.append(
+                    {
+                        "path": "training run" if is_run else "second path",
+                        "share": float(blend.share * blend.weights[path].sum()),
+                        "checkpoints": len(path),
+                        "best_alone": _plain(best),
+                    }
+                )
         return table
 
     @cached_property
@@ -171,6 +190,7 @@ class Report:
             "note": _NOTE,
             "metrics": metrics,
             "comparison": [dict(row) for row in self.comparison],
+            "paths": [dict(row) for row in self.paths],
             "budgets": [dict(row) for row in self.budgets],
             "diagnoses": dict(self.diagnoses),
             "steps": np.concatenate([blend.recording.steps for blend in self._blends]).tolist(),
@@ -187,7 +207,8 @@ class Report:
             f"validation{test} rows"
         )
         sized = ["Smaller models:", self.budgets] if self._blends[0].trees_used else []
-        return [title, self.comparison, _NOTE, *sized, *self.diagnoses.values()]  # type: ignore[list-item]
+        paths = ["Paths:", self.paths] if len(self.paths) > 1 else []
+        return [title, self.comparison, _NOTE, *paths, *sized, *self.diagnoses.values()]  # type: ignore[list-item]
 
     def __repr__(self) -> str:
         return "\n\n".join(

@@ -17,6 +17,7 @@ from ..core.loss.metrics import Metric
 from ..core.loss.scoring import CLASSIFICATION, Objective
 from ..core.loss.targets import Targets, make_targets
 from ..exceptions import UnsupportedError
+from .leaves import Leaves
 from .schema import Schema
 
 T = TypeVar("T", bound="Trees")
@@ -149,6 +150,43 @@ class Trees(ABC):
     def student(self: T, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> T:
         """A new model with this one's link and constraints, fitted to `margins`."""
         raise UnsupportedError(f"{self.framework} cannot train a student.")
+
+    def leaves(self, rounds: int) -> Leaves[Trees]:
+        """Of the first `rounds`."""
+        raise UnsupportedError(f"{self.framework} does not show its leaves.")
+
+    def is_monotone(self) -> bool:
+        """Whether it was trained under a monotone constraint."""
+        return False
+
+    def require_free_leaves(self) -> None:
+        if self.extrapolates:
+            raise UnsupportedError(
+                "The leaves of linear trees (linear_tree) cannot be re-estimated. Use aggregate."
+            )
+        if self.is_monotone():
+            raise UnsupportedError(
+                "New leaves could break this model's monotone_constraints. Use aggregate, which "
+                "keeps them."
+            )
+
+    def require_parameters(self, sets: Sequence[Any]) -> None:
+        """Refuse, before any work, what `retrained` could not do with these sets of rows."""
+        raise UnsupportedError(f"{self.framework} cannot train again. Pass new_trees=False.")
+
+    def retrained(
+        self: T,
+        sets: Sequence[tuple[Any, Converted]],
+        targets: Targets,
+        offset: Array | None,
+        rounds: int,
+    ) -> T:
+        """The same parameters, trained on the rows of all sets, each as given and as prepared."""
+        raise NotImplementedError
+
+    def averaged_with(self: T, retrained: T) -> T:
+        """One model for the mean of two scaled ones, or a ValueError."""
+        return self.join([retrained], np.full(2, 0.5))
 
     def prefix(self, rounds: int) -> Prefix:
         """The model as it stood after `rounds`."""

@@ -27,6 +27,19 @@ def is_pandas(X: Any) -> bool:
     return bool(is_pandas_dataframe(X))
 
 
+def stacked(parts: Sequence[Any]) -> Any:
+    """The rows of arrays, sparse matrices or pandas frames, one after another."""
+    if all(map(is_pandas, parts)):
+        import pandas as pd
+
+        return pd.concat(parts, ignore_index=True)
+    if any(map(is_sparse, parts)):
+        from scipy import sparse
+
+        return sparse.vstack([sparse.csr_matrix(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
 class Table:
     """An array or a sparse matrix. The subclasses are frames."""
 

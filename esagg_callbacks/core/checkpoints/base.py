@@ -29,6 +29,8 @@ class Checkpoints:
     classes: Array | None = None
     cut_short = False  # early stopping has removed the trees after the last checkpoint
     running_losses: Array | None = None  # of the blend up to each checkpoint, where they are kept
+    # Whether each lies on a second path, which goes through the trees of the path before it.
+    on_second_path: Array | None = None
     # The test rows' margins. A function is called when they are first needed.
     tests: Sequence[Array] | Callable[[], Sequence[Array] | None] | None = None
     _losses: Array | None = None
@@ -81,6 +83,7 @@ class Checkpoints:
             "paths",
             "costs",
             "inexact",
+            "on_second_path",
             "running_losses",
             "_losses",
             "_scores",
@@ -174,5 +177,15 @@ class Checkpoints:
         return [np.flatnonzero(self.paths == path) for path in np.unique(self.paths)]
 
     def cost_of(self, weights: Array) -> int:
-        used = self.costs * (weights > 0)
-        return int(sum(used[path].max() for path in self.each_path()))
+        used, runs = self.costs * (weights > 0), self.runs
+        return int(sum(used[runs == run].max() for run in np.unique(runs)))
+
+    @property
+    def runs(self) -> Array:
+        """The number of the path whose training grew each checkpoint's trees."""
+        return self.paths if self.on_second_path is None else self.paths - self.on_second_path
+
+    @property
+    def best_trained(self) -> int:
+        """The best checkpoint that a training run has passed through."""
+        return int(np.where(self.runs == self.paths, self.scores, np.inf).argmin())

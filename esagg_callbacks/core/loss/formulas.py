@@ -168,6 +168,34 @@ def _query_softmax(z: Array, t: Targets, beta: float) -> Array:
     return -t.y * np.log(mass / np.bincount(t.queries, mass)[t.queries])
 
 
+def _cox_slopes(z: Array, t: Targets) -> tuple[Array, Array]:
+    order, last = t.risk_sets
+    risk, events = np.exp(z - z.max()) * t.weight_or_ones, (t.y > 0) * t.weight_or_ones
+    hazard = np.bincount(last, events / np.maximum(np.cumsum(risk[order])[last], 1e-300), len(z))
+    expected = risk * hazard[::-1].cumsum()[::-1][last]
+    return expected - events, expected
+
+
+def _pairwise_slopes(z: Array, t: Targets) -> tuple[Array, Array]:
+    better, worse = t.pairs
+    wrong = sigmoid(z[worse] - z[better])
+    pull = wrong * t.weight_or_ones[better]
+    bend = pull * (1 - wrong)
+    first = np.bincount(worse, pull, len(z)) - np.bincount(better, pull, len(z))
+    return first, np.bincount(worse, bend, len(z)) + np.bincount(better, bend, len(z))
+
+
+def _query_squared_slopes(z: Array, t: Targets) -> tuple[Array, Array]:
+    return 2 * t.weight_or_ones * (z - t.y - _query_mean(z - t.y, t)), 2 * t.weight_or_ones
+
+
+def _query_softmax_slopes(z: Array, t: Targets, beta: float) -> tuple[Array, Array]:
+    mass = np.maximum(t.weight_or_ones * np.exp(beta * (z - _query_mean(z, t))), 1e-300)
+    observed = t.weight_or_ones * t.y
+    expected = mass * (np.bincount(t.queries, observed) / np.bincount(t.queries, mass))[t.queries]
+    return beta * (expected - observed), beta**2 * expected
+
+
 class Formula(NamedTuple):
     """A loss and its traits. Nothing else asks for a loss by its name."""
 
@@ -177,6 +205,9 @@ class Formula(NamedTuple):
     # First and second in each margin. Under a softmax the second gives the probabilities instead.
     derivatives: Callable[..., tuple[Array, Any]] | None = None
     rowwise: bool = True  # False where a row's loss depends on other rows
+    # There: the derivatives of the weighted total, up to a common factor.
+    coupled: Callable[..., tuple[Array, Array]] | None = None
+    quadratic: bool = False  # its second derivative does not depend on the margins
     aliases: str = ""
     on_classes: bool = False
     per_class: bool = False  # a column of margins for each class, which the labels number
@@ -191,18 +222,22 @@ class Formula(NamedTuple):
 
 def _multinomial_derivatives(z: Array, t: Targets) -> tuple[Array, Array]:
     p = softmax(z)
-    return p - _one_hot(z, t), p
+    first = p.copy(order="K")
+    first[np.arange(len(z)), t.y.astype(np.intp)] -= 1
+    return first, p
 
 
 FORMULAS = {
     "squared_error": Formula(
         lambda z, t: _residual(z, t) ** 2,
         derivatives=lambda z, t: (-2 * _residual(z, t), 2.0),
+        quadratic=True,
         aliases="mse l2",
     ),
     "squared_error_of_known": Formula(
         lambda z, t: _known_residual(z, t) ** 2,
         derivatives=lambda z, t: (-2 * _known_residual(z, t), 2.0 * ~np.isnan(_labels(z, t))),
+        quadratic=True,
         gaps=True,
     ),
     "absolute_error": Formula(lambda z, t: np.abs(_residual(z, t)), aliases="mae l1"),
@@ -222,6 +257,7 @@ FORMULAS = {
         lambda z, t: (z - np.log1p(_labels(z, t))) ** 2,
         "expm1",
         derivatives=lambda z, t: (2 * (z - np.log1p(_labels(z, t))), 2.0),
+        quadratic=True,
     ),
     "log_linear_quantile": Formula(lambda z, t, a: _quantile(np.exp(z), t, a), None, (0.5,)),
     "gaussian": Formula(_gaussian, None, (1.0,), of_model=True),
@@ -265,10 +301,15 @@ FORMULAS = {
     "aft_normal": Formula(partial(_aft, _normal), None, (1.0,), intervals=True),
     "aft_logistic": Formula(partial(_aft, _logistic_law), None, (1.0,), intervals=True),
     "aft_extreme": Formula(partial(_aft, _extreme), None, (1.0,), intervals=True),
-    "cox": Formula(_cox, None, rowwise=False),
-    "pairwise": Formula(_pairwise, None, rowwise=False, pairs=True),
+    "cox": Formula(_cox, None, rowwise=False, coupled=_cox_slopes),
+    "pairwise": Formula(_pairwise, None, rowwise=False, coupled=_pairwise_slopes, pairs=True),
     "query_squared_error": Formula(
-        lambda z, t: (t.y - z - _query_mean(t.y - z, t)) ** 2, None, rowwise=False
+        lambda z, t: (t.y - z - _query_mean(t.y - z, t)) ** 2,
+        None,
+        rowwise=False,
+        coupled=_query_squared_slopes,
     ),
-    "query_softmax": Formula(_query_softmax, None, (1.0,), rowwise=False),
+    "query_softmax": Formula(
+        _query_softmax, None, (1.0,), rowwise=False, coupled=_query_softmax_slopes
+    ),
 }

@@ -18,6 +18,7 @@ _GUARDED_LENGTHS = (0.75, 0.5, 0.25, 0.1)
 _WINDOW_REACH = 1.0  # in log rounds, to either side
 _WINDOW_SHIFT = 0.1
 _SHRINKAGE = 0.3
+_SECOND_SHARE = 0.4  # of a run's weight, which its second path has in the window
 _TRIM_SHARE = 0.02  # of the gain over the best checkpoint
 _SLIGHT_SHARE = 0.02  # of the weight, below which a path is not worth its trees
 
@@ -95,13 +96,18 @@ def _guarded(checkpoints: Checkpoints, goal: Array) -> Array:
 
 def _window(checkpoints: Checkpoints, stacked: Array) -> Array:
     """A triangle in log rounds around each path's best checkpoint, with the path's weight."""
-    window = np.zeros(len(checkpoints))
+    window, shares = np.zeros(len(checkpoints)), stacked
+    if (second := checkpoints.on_second_path) is not None:
+        usual = np.where(second, _SECOND_SHARE, 1 - _SECOND_SHARE)
+        shares = np.bincount(checkpoints.runs, stacked)[checkpoints.runs] * usual
+        shares /= np.bincount(checkpoints.paths)[checkpoints.paths]
+        shares /= shares.sum()
     for path in checkpoints.each_path():
         place = np.log(checkpoints.rounds[path])
         centre = place[checkpoints.scores[path].argmin()] + _WINDOW_SHIFT
         spacing = np.gradient(place) + 1e-12 if len(path) > 1 else 1
         mass = np.maximum(1 - np.abs(place - centre) / _WINDOW_REACH, 0) * spacing
-        window[path] = stacked[path].sum() * mass / mass.sum()
+        window[path] = shares[path].sum() * mass / mass.sum()
     return window
 
 

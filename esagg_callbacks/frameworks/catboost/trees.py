@@ -17,11 +17,15 @@ from ...core.loss.links import Link
 from ...core.loss.losses import Loss
 from ...core.loss.metrics import Metric
 from ...core.loss.targets import Targets
+from ...exceptions import UnsupportedError
+from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees
 from ...trees.schema import Schema
-from ...trees.tables import is_pandas
+from ...trees.tables import is_pandas, stacked
 from .features import native_input, pool_arguments, schema_of, with_spellings_of
+from .leaves import read_trees, write_trees
 from .library import catboost
+from .retraining import require_joinable, retrain
 from .scoring import evaluated_by_catboost, followed_metric, metric_of, objective_of
 
 _ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
@@ -270,21 +274,77 @@ class CatBoostTrees(Trees):
         margins = self._call(data.features) + (0 if offset is None else data.offset)
         return margins if raw else self.facts.objective.link(margins)
 
-    def scaled(self, factors: Array) -> CatBoostTrees:
+    def _cut(self, rounds: int) -> catboost.CatBoost:
+        """A copy to write leaves into. Unused trees stay where they cannot be cut off."""
         model = _load(self._content)
         if self._can_be_cut:
-            model.shrink(len(factors))
-        # Otherwise the unused trees stay, with zero leaves.
+            model.shrink(rounds)
+        if self._params.get("model_shrink_rate"):
+            _edit_params(model, "boosting_options", model_shrink_rate=0)
+        if "training" in model.get_metadata():  # the history, with its best_iteration
+            del model.get_metadata()["training"]
+        return model
+
+    def scaled(self, factors: Array) -> CatBoostTrees:
+        model = self._cut(len(factors))
         padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
         sizes = model.get_tree_leaf_counts().astype(int) * self._leaf_size
         model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
         scale, bias = model.get_scale_and_bias()
         model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
-        if self._params.get("model_shrink_rate"):
-            _edit_params(model, "boosting_options", model_shrink_rate=0)
-        if "training" in model.get_metadata():  # the history, with its best_iteration
-            del model.get_metadata()["training"]
         return CatBoostTrees(_serialized(model), self.facts)
+
+    def leaves(self, rounds: int) -> Leaves[Trees]:
+        if self._leaf_size != self.facts.outputs:
+            raise UnsupportedError(
+                "This model has no leaves for a class that its training rows lacked. Train it "
+                "without classes_count."
+            )
+
+        def look_up(data: Converted, start: int, stop: int) -> Array:
+            threads = self.threads or -1
+            return np.asarray(self.native.calc_leaf_indexes(data.features, start, stop, threads))
+
+        def build(values: Array) -> Trees:
+            write_trees(model := self._cut(len(values)), values)
+            return CatBoostTrees(_serialized(model), self.facts)
+
+        shapes = read_trees(self.native, rounds, self.facts.outputs)
+        return Leaves(shapes, rounds, np.zeros(self.facts.outputs), look_up, build)
+
+    def is_monotone(self) -> bool:
+        constraints = self._params.get("monotone_constraints") or {}
+        return any(constraints.values() if isinstance(constraints, dict) else constraints)
+
+    def require_parameters(self, sets: Sequence[Any]) -> None:
+        if "flat_params" not in json.loads(self.native.get_metadata()["params"]):
+            raise UnsupportedError(
+                "The parameters cannot be recovered: this model does not record them. "
+                "Pass new_trees=False."
+            )
+        for X in sets:
+            if isinstance(X, catboost.Pool):
+                require_joinable(X)
+
+    def retrained(
+        self,
+        sets: Sequence[tuple[Any, Converted]],
+        targets: Targets,
+        offset: Array | None,
+        rounds: int,
+    ) -> CatBoostTrees:
+        parts = [
+            X.get_features() if isinstance(X, catboost.Pool) else self.native_input(X)
+            for X, _ in sets
+        ]
+        model = retrain(
+            self.native, self.facts, stacked(parts), targets, offset, rounds, self.threads
+        )
+        return CatBoostTrees(_serialized(model), self.facts)
+
+    def averaged_with(self, retrained: CatBoostTrees) -> CatBoostTrees:
+        """A file holds one table of statistics for a feature, so both read the fuller one."""
+        return self._summed([retrained, self], [0.5, 0.5], "LeaveMostDiversifiedTable")
 
     def in_class_order(self, order: Array) -> CatBoostTrees:
         def reordered(values: Any) -> Array:
@@ -315,9 +375,13 @@ class CatBoostTrees(Trees):
         return CatBoostTrees(_serialized(model), self.facts)
 
     def join(self, others: Sequence[CatBoostTrees], shares: Array) -> CatBoostTrees:
-        models = [member.native for member in (self, *others)]
+        return self._summed([self, *others], shares.tolist(), "KeepAllTables")
+
+    def _summed(
+        self, parts: list[CatBoostTrees], shares: list[float], policy: str
+    ) -> CatBoostTrees:
         try:
-            joined = catboost.sum_models(models, shares.tolist(), ctr_merge_policy="KeepAllTables")
+            joined = catboost.sum_models([part.native for part in parts], shares, policy)
             return self._labelled_like_this(joined)
         except catboost.CatBoostError as error:
             raise ValueError(

@@ -58,7 +58,7 @@ def run_facts(
     if isinstance(fit.get("self"), lgb.LGBMClassifier) and objective.task != "regression":
         schema = replace(schema, labels=fit["self"]._classes)
     # A Dataset that has been used with init_model is left with an offset of zeros.
-    return Facts(objective, facts.outputs, schema, needs_offset=bool(np.any(rows.offset)))
+    return Facts(objective, facts.outputs, schema, bool(np.any(rows.offset)), facts.extras)
 
 
 def require_probabilities_suffice(metric: str, outline: ModelText) -> None:

@@ -16,14 +16,18 @@ from ...core.loss.metrics import Metric
 from ...core.loss.scoring import Objective
 from ...core.loss.targets import Targets
 from ...core.threads import in_another_thread
+from ...exceptions import UnsupportedError
+from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees, require_equal
 from ...trees.schema import Schema
-from ...trees.tables import is_sparse
+from ...trees.tables import is_sparse, stacked
 from .blocks import MIN_ROWS, Blocks
 from .datasets import carried_by, dataset_features
 from .features import native_input, schema_of, stored_categories, to_matrix
+from .leaves import read_tree, write_tree
 from .library import lgb
 from .model_text import ModelText, scale_tree
+from .retraining import categorical_places, retrain
 from .scoring import (
     as_trained,
     balanced,
@@ -36,6 +40,7 @@ from .scoring import (
 
 # A booster keeps the range of rounds it is predicting as state, shared between threads.
 _RANGE_LOCK = threading.Lock()
+_LOOKUP_TREES = 16
 
 
 def outline_of(booster: lgb.Booster) -> ModelText:
@@ -44,7 +49,9 @@ def outline_of(booster: lgb.Booster) -> ModelText:
 
 
 def facts_of(outline: ModelText) -> Facts:
-    return Facts(objective_of(outline), outline.trees_per_round, schema_of(outline))
+    boosting = outline.parameters.get("boosting", "gbdt")  # a scaled model's text says gbdt
+    extras = {} if boosting == "gbdt" else {"boosting": boosting}
+    return Facts(objective_of(outline), outline.trees_per_round, schema_of(outline), False, extras)
 
 
 class LightGBMTrees(Trees):
@@ -240,17 +247,57 @@ class LightGBMTrees(Trees):
         ]
         return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
 
+    def leaves(self, rounds: int) -> Leaves[Trees]:
+        text = self.text.scaled(np.ones(rounds))
+        shapes = list(map(read_tree, text.trees))
+
+        def look_up(data: Converted, start: int, stop: int) -> Array:
+            # A few trees at a time stay in the processor's cache.
+            size = max(_LOOKUP_TREES // self.facts.outputs, data.features.shape[1] // 4, 1)
+            parts = []
+            for first in range(start, stop, size):
+                segment = {"start_iteration": first, "num_iteration": min(size, stop - first)}
+                with _RANGE_LOCK:
+                    part = self._call(self.native, data.features, pred_leaf=True, **segment)
+                parts.append(part.reshape(len(part), -1))
+            return np.hstack(parts)
+
+        def build(values: Array) -> Trees:
+            trees = tuple(map(write_tree, text.trees, shapes, values))
+            return LightGBMTrees(text.with_trees(trees), self.facts)
+
+        return Leaves(shapes, rounds, np.zeros(self.facts.outputs), look_up, build)
+
+    def is_monotone(self) -> bool:
+        return "1" in self.outline.header.get("monotone_constraints", "")
+
+    def require_parameters(self, sets: Sequence[Any]) -> None:
+        if "learning_rate" not in self.outline.parameters:
+            raise UnsupportedError(
+                "The parameters cannot be recovered: this model's text lacks them. "
+                "Pass new_trees=False."
+            )
+
+    def retrained(
+        self,
+        sets: Sequence[tuple[Any, Converted]],
+        targets: Targets,
+        offset: Array | None,
+        rounds: int,
+    ) -> LightGBMTrees:
+        matrix = stacked([data.features for _, data in sets])
+        text = retrain(self.outline, self.facts, matrix, targets, offset, rounds, self.threads)
+        return LightGBMTrees(text, self.facts)
+
     def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> LightGBMTrees:
         parameters = self.outline.parameters
-        infos = self.outline.header["feature_infos"].split(" ")
-        categorical = [i for i, info in enumerate(infos) if info != "none" and info[0] != "["]
         params = {
             "learning_rate": rate,
             "num_leaves": max(int(parameters["num_leaves"]), 31),
             "min_data_in_leaf": 3,
             "min_data_per_group": 10,
             "monotone_constraints": parameters["monotone_constraints"] or None,
-            "categorical_column": categorical or None,
+            "categorical_column": categorical_places(self.outline) or None,
             "zero_as_missing": parameters["zero_as_missing"] == "1",
             "num_threads": self.threads or 0,
             "seed": seed,

@@ -45,7 +45,7 @@ def forest(document: Document) -> Document:
     return model
 
 
-def _leaf_size(tree: Document) -> int:
+def leaf_size(tree: Document) -> int:
     return max(int(tree["tree_param"]["size_leaf_vector"]), 1)
 
 
@@ -54,9 +54,9 @@ def _update_leaves(tree: Document, factor: float, shift: Any) -> None:
         if name == "base_weights" and "leaf_weights" in tree:  # it may be of a projected gradient
             tree[name] = (np.array(tree[name], dtype=float) * factor).tolist()
         elif name in tree:
-            values = np.array(tree[name], dtype=float).reshape(-1, _leaf_size(tree))
+            values = np.array(tree[name], dtype=float).reshape(-1, leaf_size(tree))
             tree[name] = (values * factor + shift).ravel().tolist()
-    if _leaf_size(tree) == 1:
+    if leaf_size(tree) == 1:
         nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
         tree["split_conditions"] = [v * factor + shift if left == -1 else v for v, left in nodes]
 
@@ -82,9 +82,22 @@ def scale(model: Document, factors: Array) -> None:
     model["gbtree_model_param"]["num_trees"] = str(count)
 
 
+def with_trees(document: Document, trees: list[Document]) -> Document:
+    """Another model of whole rounds, which shares the rest with this one."""
+    model, learner = forest(document), document["learner"]
+    model = model | {
+        "trees": [tree | {"id": number} for number, tree in enumerate(trees)],
+        "tree_info": model["tree_info"][: len(trees)],
+        "iteration_indptr": [end for end in model["iteration_indptr"] if end <= len(trees)],
+        "gbtree_model_param": model["gbtree_model_param"] | {"num_trees": str(len(trees))},
+    }
+    booster = learner["gradient_booster"] | {"model": model}
+    return document | {"learner": learner | {"gradient_booster": booster}}
+
+
 def shift(model: Document, amounts: Array) -> None:
     """Add a constant to each output, through the leaves of its first tree."""
-    if _leaf_size(model["trees"][0]) > 1:
+    if leaf_size(model["trees"][0]) > 1:
         _update_leaves(model["trees"][0], 1.0, amounts)
         return
     for output, amount in enumerate(amounts.tolist()):
@@ -101,4 +114,4 @@ def extend(model: Document, other: Document) -> None:
 
 
 def layout(model: Document) -> tuple[str, int]:
-    return model["gbtree_model_param"]["num_parallel_tree"], _leaf_size(model["trees"][0])
+    return model["gbtree_model_param"]["num_parallel_tree"], leaf_size(model["trees"][0])

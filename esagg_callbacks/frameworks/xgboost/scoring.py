@@ -97,7 +97,7 @@ def outputs_of(config: Config) -> int:
     return max(int(model["num_class"]), int(model["num_target"]), 1)
 
 
-def _flattened(section: Config) -> dict[str, str]:
+def flattened(section: Config) -> dict[str, str]:
     groups = (group for group in section.values() if isinstance(group, dict))
     return {name: value for group in groups for name, value in group.items()}
 
@@ -107,7 +107,7 @@ def objective_of(config: Config, custom: bool = False) -> Objective:
     if name not in _OBJECTIVES:
         return Objective(name)
     task, link, loss_name, _ = _OBJECTIVES[name]
-    options = {key: value.strip("[]()") for key, value in _flattened(config["objective"]).items()}
+    options = {key: value.strip("[]()") for key, value in flattened(config["objective"]).items()}
     loss = parse_loss(loss_name.format_map(options))
     if outputs_of(config) > 1:
         task = "multilabel" if task == "binary" else task
@@ -148,7 +148,7 @@ def _is_own_metric(name: str, config: Config) -> bool:
     objective = config["objective"]["name"]
     if objective not in _OBJECTIVES or kind not in _OBJECTIVES[objective][3]:
         return False
-    power = _flattened(config["objective"]).get("tweedie_variance_power")
+    power = flattened(config["objective"]).get("tweedie_variance_power")
     return not (parameter and power) or bool(np.isclose(float(parameter), float(power)))
 
 
@@ -166,11 +166,11 @@ def metric_of(name: str, config: Config) -> Metric | None:
 
 def evaluated_by_xgboost(name: str, config: Config) -> Metric:
     params = {"eval_metric": name, "objective": config["objective"]["name"]}
-    params |= _flattened(config["objective"]) | {
+    params |= flattened(config["objective"]) | {
         "num_class": config["learner_model_param"]["num_class"]
     }
     for metric in config["metrics"]:
-        params |= _flattened(metric) if metric["name"] == name else {}
+        params |= flattened(metric) if metric["name"] == name else {}
     maximize, own = name.partition("@")[0].rstrip("-") in _MAXIMIZED, _is_own_metric(name, config)
     return framework_metric(name, maximize, "xgboost", (params,), own)
 

@@ -11,12 +11,17 @@ import numpy as np
 
 from ...core.checks import Array
 from ...core.loss.metrics import Metric
+from ...core.loss.targets import Targets
+from ...exceptions import FeatureError, UnsupportedError
+from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Trees, require_equal
 from ...trees.schema import Schema
 from . import document
 from .boosters import load_booster
 from .features import finite, missing_of, native_input, schema_of
+from .leaves import looks_monotone, read_tree, step_order, write_tree
 from .library import xgb
+from .retraining import joined_matrix, parameters_of, retrain, tree_settings, was_loaded
 from .scoring import (
     Config,
     applies_link,
@@ -59,15 +64,14 @@ def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None
     return booster.predict(data, output_margin=True, **options), booster.predict(data, **options)
 
 
-def _tree_settings(config: Config) -> Config:
-    booster: Config = config["gradient_booster"]
-    return dict(booster.get("gbtree", booster))
-
-
 def extras_of(config: Config, sources: list[Any]) -> dict[str, str | None]:
     """What a model needs, and its own file does not hold."""
-    monotone = _tree_settings(config)["tree_train_param"]["monotone_constraints"]
-    return {"missing": missing_of(sources), "monotone": monotone}
+    monotone = tree_settings(config)["tree_train_param"]["monotone_constraints"]
+    return {
+        "missing": missing_of(sources),
+        "monotone": monotone,
+        "parameters": parameters_of(config),
+    }
 
 
 class XGBoostTrees(Trees):
@@ -89,13 +93,10 @@ class XGBoostTrees(Trees):
         config = config_of(booster)
         if facts is None:
             objective = objective_of(config, custom=callable(getattr(fitted, "objective", None)))
-            facts = Facts(
-                objective,
-                outputs_of(config),
-                schema_of(booster),
-                False,
-                extras_of(config, [fitted]),
-            )
+            extras = extras_of(config, [fitted])
+            if was_loaded(config):
+                extras |= {"monotone": None, "parameters": None}
+            facts = Facts(objective, outputs_of(config), schema_of(booster), False, extras)
         content = bytes(booster.save_raw("ubj"))
         trees = cls(content, booster.num_boosted_rounds(), facts, config)
         planned = getattr(fitted, "n_estimators", None) or np.inf
@@ -138,7 +139,7 @@ class XGBoostTrees(Trees):
         return {name: value for name, value in vars(self).items() if name != "native"}
 
     def n_trees(self, rounds: int) -> int:
-        counts = _tree_settings(self._config)["gbtree_model_param"]
+        counts = tree_settings(self._config)["gbtree_model_param"]
         return rounds * int(counts["num_trees"]) // self.n_rounds
 
     def trained_metric(self) -> Metric | None:
@@ -234,7 +235,7 @@ class XGBoostTrees(Trees):
 
     def _from_document(self, model: document.Document) -> XGBoostTrees:
         forest = document.forest(model)
-        settings = _tree_settings(self._config) | {
+        settings = tree_settings(self._config) | {
             "gbtree_model_param": forest["gbtree_model_param"]
         }
         rounds = len(forest["iteration_indptr"]) - 1
@@ -249,9 +250,14 @@ class XGBoostTrees(Trees):
     @cached_property
     def _intercept(self) -> Array:
         """On the scale of the margins. An offset takes its place."""
+        return self.scaled(np.zeros(1))._blank_margins
+
+    @property
+    def _blank_margins(self) -> Array:
         row = np.full((1, self.facts.schema.count), np.nan)
-        silent = self.scaled(np.zeros(1)).native
-        return np.ravel(silent.inplace_predict(row, predict_type="margin", validate_features=False))
+        return np.ravel(
+            self.native.inplace_predict(row, predict_type="margin", validate_features=False)
+        )
 
     def join(self, others: Sequence[XGBoostTrees], shares: Array) -> XGBoostTrees:
         members = (self, *others)
@@ -269,8 +275,81 @@ class XGBoostTrees(Trees):
             document.extend(first, forest)
         return self._from_document(models[0])
 
+    def leaves(self, rounds: int) -> Leaves[Trees]:
+        model = document.read(self.native)
+        forest = document.forest(model)
+        trees = forest["trees"][: forest["iteration_indptr"][rounds]]
+        per_round = len(trees) // rounds
+
+        def look_up(data: Converted, start: int, stop: int) -> Array:
+            booster = self.native
+            if start:  # XGBoost looks up only from the first round on
+                part = document.with_trees(model, trees[start * per_round : stop * per_round])
+                booster = self._from_document(part).with_threads(self.threads).native
+            options = {"iteration_range": (0, stop - start), "validate_features": False}
+            return booster.predict(data.features, pred_leaf=True, **options)
+
+        def build(values: Array) -> Trees:
+            return self._from_document(
+                document.with_trees(model, list(map(write_tree, trees, values)))
+            )
+
+        intercept = np.zeros(self.facts.outputs)
+        if not self.facts.needs_offset:
+            silent = [
+                write_tree(t, np.zeros((len(t["parents"]), document.leaf_size(t))))
+                for t in trees[:per_round]
+            ]
+            intercept += self._from_document(document.with_trees(model, silent))._blank_margins
+        shapes = list(map(read_tree, trees))
+        return Leaves(shapes, rounds, intercept, look_up, build, step_order(forest, rounds))
+
+    def is_monotone(self) -> bool:
+        if (constraints := self.facts.extras.get("monotone")) is not None:
+            return "1" in constraints
+        return looks_monotone(document.forest(document.read(self.native)))
+
+    def require_parameters(self, sets: Sequence[Any]) -> None:
+        if self.facts.extras.get("parameters") is None:
+            raise UnsupportedError(
+                "The parameters cannot be recovered: XGBoost leaves them out of its model files. "
+                "Pass the model as it was trained or pickled, or new_trees=False."
+            )
+
+    def retrained(
+        self,
+        sets: Sequence[tuple[Any, Converted]],
+        targets: Targets,
+        offset: Array | None,
+        rounds: int,
+    ) -> XGBoostTrees:
+        parts = [data.features for _, data in sets]
+        data = joined_matrix(parts, self.native)
+        if self.facts.schema.columns and any(isinstance(X, xgb.DMatrix) for X, _ in sets):
+            options = {"pred_leaf": True, "iteration_range": (0, min(self.n_rounds, 20))}
+            *apart, together = (
+                self.native.predict(each, validate_features=False, **options)
+                for each in (*parts, data)
+            )
+            if not np.array_equal(np.concatenate(apart), together):
+                raise FeatureError(
+                    "A DMatrix numbers its categories in another order than the model. Pass train "
+                    "and valid as (X, y)."
+                )
+        params = json.loads(self.facts.extras["parameters"] or "")
+        params["nthread"] = self.threads or self._config["generic_param"]["nthread"]
+        fresh = XGBoostTrees.from_fitted(retrain(params, data, targets, offset, rounds), self.facts)
+        if not self.facts.schema.columns:
+            return fresh
+        model, ours = document.read(fresh.native), document.forest(document.read(self.native))
+        if "cats" in ours:  # it was given their codes
+            document.forest(model)["cats"] = ours["cats"]
+        named = fresh._from_document(model)
+        named.rescales_rounds = fresh.rescales_rounds
+        return named
+
     def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> XGBoostTrees:
-        settings = _tree_settings(self._config)["tree_train_param"]
+        settings = tree_settings(self._config)["tree_train_param"]
         params = {
             "eta": rate,
             "max_depth": max(int(settings["max_depth"]), 6),

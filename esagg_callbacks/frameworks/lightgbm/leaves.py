@@ -1,0 +1,41 @@
+"""Reading and writing the leaves in a LightGBM tree's text."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from ...core.checks import Array
+from ...trees.leaves import Tree
+from .model_text import field
+
+_VALUES = re.compile(r"\n(leaf_value|internal_value)=.*")
+
+
+def _children(tree: str, leaves: int) -> list[list[int]]:
+    """Inner nodes are numbered after the leaves. The text writes leaf k as ~k."""
+    sides = (map(int, field(tree, side)) for side in ("left_child", "right_child"))
+    return [[-1] * leaves + [~k if k < 0 else k + leaves for k in side] for side in sides]
+
+
+def read_tree(tree: str) -> Tree:
+    values = list(map(float, field(tree, "leaf_value")))
+    leaves = len(values)
+    left, right = _children(tree, leaves)
+    return Tree(values + [0.0] * (leaves - 1), left, right, leaves if leaves > 1 else 0)
+
+
+def write_tree(tree: str, shape: Tree, by_node: Array) -> str:
+    nodes, leaves = len(shape.left), max(shape.root, 1)
+    values = np.ravel(by_node)[:nodes].tolist()
+    counts = [int(count) or 1 for count in field(tree, "leaf_count")] + [0] * (leaves - 1)
+    for node in range(nodes - 1, leaves - 1, -1):  # plots show an inner node's mean
+        a, b = shape.left[node], shape.right[node]
+        counts[node] = counts[a] + counts[b]
+        values[node] = (values[a] * counts[a] + values[b] * counts[b]) / counts[node]
+    lines = {
+        "leaf_value": " ".join(map(repr, values[:leaves])),
+        "internal_value": " ".join(map("{:g}".format, values[leaves:])),
+    }
+    return _VALUES.sub(lambda line: f"\n{line[1]}={lines[line[1]]}", tree)

@@ -1,0 +1,108 @@
+"""Boosting again through trees that are already grown. See docs/refining.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..core.checks import Array
+from ..trees.leaves import Leaves
+from ..trees.protocol import Trees
+from .leaf_rows import Walk
+
+# Tuned with the accuracy benchmark, on other seeds than it reports.
+_RATE = 0.2
+_PRIOR_ROWS = 60  # that every node is given, with a gradient of zero
+_INNER_SHARE = 0.7  # of a leaf's step, which it takes from the nodes above it
+_LENGTHS = (0.5, 1, 2, 4, 8)  # of the checkpoints, over the best round's number of steps
+_CORRECTION_PRIOR_ROWS = 5
+_SHORTEST = 16
+_TINY = 1e-300
+
+
+def checkpoint_steps(best_steps: int) -> list[int]:
+    """The first is nearly a constant, with which an overconfident model can be shrunk."""
+    return [1, *(round(length * max(best_steps, _SHORTEST)) for length in _LENGTHS)]
+
+
+def _prior(walk: Walk, curvature: Array, rows: float, pooled: bool) -> Array:
+    """In rows of mean curvature, so that it has no units. Classes share theirs."""
+    total = curvature.sum() / len(curvature) if pooled else curvature.sum(axis=1, keepdims=True)
+    return total * (rows / walk.weighted_rows) + _TINY
+
+
+def _best_constant(walk: Walk) -> Array:
+    """How far Newton's method moves all margins together."""
+    total = np.zeros(1)
+    for _ in range(8):
+        gradient, curvature = walk.sums(None)
+        walk.move(move := walk.bounded(-gradient / (curvature + _TINY)))
+        total = total + move[:, 0]
+    return total
+
+
+def second_path(
+    leaves: Leaves[Trees],
+    walk: Walk,
+    marks: Sequence[int],
+    pooled: bool,
+    seed: int,
+    advance: Callable[[], object],
+) -> Array:
+    """Leaf values after each number of steps in `marks`, which add to where `walk` started."""
+    count, outputs, width = leaves.values.shape
+    rng, values = np.random.default_rng(seed), np.zeros(leaves.values.shape)
+    order = np.concatenate([rng.permutation(count) for _ in range(marks[-1] // count + 1)])
+    values[0] = _best_constant(walk)[:, None]
+
+    shifts = np.arange(outputs)[:, None] * (width + 1)
+    above = np.maximum(leaves.depths - 1, 0)
+    inner_shares = -_RATE * _INNER_SHARE / np.maximum(above, 1)
+    own_shares = -_RATE * (1 - _INNER_SHARE * (above > 0))
+    running = np.zeros((2, outputs, width + 1))
+    flat, checkpoints = running.reshape(2, -1), np.empty((len(marks), *values.shape))
+    for done, step in enumerate(order[: marks[-1]].tolist(), start=1):
+        gradient, curvature = walk.sums(step)
+        prior = _prior(walk, curvature, _PRIOR_ROWS, pooled)
+        # A node's leaves are a range, so running sums lead to the nodes and back again.
+        starts, stops = leaves.starts[step] + shifts, leaves.stops[step] + shifts
+        gradient.cumsum(axis=1, out=running[0, :, 1:])
+        curvature.cumsum(axis=1, out=running[1, :, 1:])
+        nodes = flat.take(stops, axis=1) - flat.take(starts, axis=1)
+        by_node = (nodes[0] / (nodes[1] + prior)).ravel()
+        edges = np.bincount(starts.ravel(), by_node, flat.shape[1])
+        edges -= np.bincount(stops.ravel(), by_node, flat.shape[1])
+        inherited = edges.reshape(outputs, -1).cumsum(axis=1)[:, :-1]
+        move = own_shares[step] * gradient / (curvature + prior) + inner_shares[step] * inherited
+        walk.move(move := walk.bounded(move))
+        values[step] += move
+        if done in marks:
+            checkpoints[marks.index(done)] = values
+        advance()
+    return checkpoints
+
+
+def with_more_rows(
+    values: Array, trained: Walk, extended: Walk, pooled: bool, advance: Callable[[], object]
+) -> Array:
+    """The leaves that the run would have had, had its trees seen the rows of `extended`.
+
+    Each leaf changes by as much as its Newton step does. Whatever else the framework did to it,
+    such as sampling rows or penalising it, stays as it was.
+    """
+    corrected = values.copy()
+    for step, (old, new) in enumerate(zip(values, corrected, strict=True)):
+        sums = trained.sums(step), extended.sums(step)
+        curvature = sums[0][1]
+        prior = _prior(trained, curvature, _CORRECTION_PRIOR_ROWS, pooled)
+        before, after = (trained.bounded(-g / (h + prior)) for g, h in sums)
+        # The learning rate is read off the leaves, which may have been scaled since training.
+        axis = None if pooled else 1
+        explained = (curvature * before * old).sum(axis, keepdims=True)
+        rate = explained / ((curvature * before * before).sum(axis, keepdims=True) + _TINY)
+        new += rate.clip(0, 1) * (after - before)
+        trained.move(old)
+        extended.move(new)
+        advance()
+    return corrected
