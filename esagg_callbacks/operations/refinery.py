@@ -21,7 +21,7 @@ from ..recording.public import Recording
 from ..trees.protocol import Prefix, Trees
 from .leaf_rows import LeafRows, Walk, margins_of
 from .row_sets import RowSet, refuse_overlap
-from .second_path import checkpoint_steps, second_path, with_more_rows
+from .second_path import checkpoint_steps, haste_for, second_path, with_more_rows
 
 # The second path keeps to the trees that `stop="auto"` would have trained.
 _REACH, _REACH_BEYOND = 2, 50
@@ -53,7 +53,10 @@ class Refinery:
         self.rounds = int(min(reach, trees.n_rounds, self.most_rounds))
         self.leaves = leaves = trees.leaves(self.rounds)
         refuse_overlap(self.train, self.valid, leaves, self.rounds)
-        self._marks = checkpoint_steps(int(first.rounds[best]) * leaves.steps_per_round)
+        self._haste = haste_for(len(self.train.targets))
+        self._marks = checkpoint_steps(
+            int(first.rounds[best]) * leaves.steps_per_round / self._haste
+        )
         margins = first.margins[best] - (0 if self.valid.offset is None else self.valid.offset)
         margins = margins.reshape(len(margins), -1).astype(float)
         self._centre = margins.mean(axis=0)
@@ -90,7 +93,7 @@ class Refinery:
         marks = self._marks[:count]
         with self._walking("Second path", marks[-1], self._centre, rows) as (walk, advance):
             values = second_path(
-                self.leaves, walk, marks, self._pooled, self.settings.seed, advance
+                self.leaves, walk, marks, self._haste, self._pooled, self.settings.seed, advance
             )
         values[:, 0] += (self._centre - self.leaves.intercept)[:, None]
         return values

@@ -17,11 +17,17 @@ _PRIOR_ROWS = 60  # that every node is given, with a gradient of zero
 _INNER_SHARE = 0.7  # of a leaf's step, which it takes from the nodes above it
 _LENGTHS = (0.5, 1, 2, 4, 8)  # of the checkpoints, over the best round's number of steps
 _CORRECTION_PRIOR_ROWS = 5
+_UNHURRIED_ROWS, _MOST_HASTE = 10_000, 3
 _SHORTEST = 16
 _TINY = 1e-300
 
 
-def checkpoint_steps(best_steps: int) -> list[int]:
+def haste_for(rows: int) -> float:
+    """Many rows pin a leaf down well enough for fewer and longer steps."""
+    return float(np.clip(np.sqrt(rows / _UNHURRIED_ROWS), 1, _MOST_HASTE))
+
+
+def checkpoint_steps(best_steps: float) -> list[int]:
     """The first is nearly a constant, with which an overconfident model can be shrunk."""
     return [1, *(round(length * max(best_steps, _SHORTEST)) for length in _LENGTHS)]
 
@@ -46,6 +52,7 @@ def second_path(
     leaves: Leaves[Trees],
     walk: Walk,
     marks: Sequence[int],
+    haste: float,
     pooled: bool,
     seed: int,
     advance: Callable[[], object],
@@ -58,13 +65,17 @@ def second_path(
 
     shifts = np.arange(outputs)[:, None] * (width + 1)
     above = np.maximum(leaves.depths - 1, 0)
-    inner_shares = -_RATE * _INNER_SHARE / np.maximum(above, 1)
-    own_shares = -_RATE * (1 - _INNER_SHARE * (above > 0))
+    inner_shares = -_RATE * haste * _INNER_SHARE / np.maximum(above, 1)
+    own_shares = -_RATE * haste * (1 - _INNER_SHARE * (above > 0))
     running = np.zeros((2, outputs, width + 1))
     flat, checkpoints = running.reshape(2, -1), np.empty((len(marks), *values.shape))
+    first_root = np.zeros(1)
     for done, step in enumerate(order[: marks[-1]].tolist(), start=1):
         gradient, curvature = walk.sums(step)
         prior = _prior(walk, curvature, _PRIOR_ROWS, pooled)
+        # A classifier's curvature fades as it learns. Following it all the way down is unstable.
+        first_root = np.sqrt(prior) if done == 1 else first_root
+        prior = first_root * np.sqrt(prior)
         # A node's leaves are a range, so running sums lead to the nodes and back again.
         starts, stops = leaves.starts[step] + shifts, leaves.stops[step] + shifts
         gradient.cumsum(axis=1, out=running[0, :, 1:])

@@ -28,6 +28,7 @@ from .library import catboost
 from .retraining import require_joinable, retrain
 from .scoring import evaluated_by_catboost, followed_metric, metric_of, objective_of
 
+_FULLER_TABLE = "LeaveMostDiversifiedTable"
 _ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
 
 
@@ -344,7 +345,7 @@ class CatBoostTrees(Trees):
 
     def averaged_with(self, retrained: CatBoostTrees) -> CatBoostTrees:
         """A file holds one table of statistics for a feature, so both read the fuller one."""
-        return self._summed([retrained, self], [0.5, 0.5], "LeaveMostDiversifiedTable")
+        return self._summed([retrained, self], [0.5, 0.5], _FULLER_TABLE)
 
     def in_class_order(self, order: Array) -> CatBoostTrees:
         def reordered(values: Any) -> Array:
@@ -380,8 +381,14 @@ class CatBoostTrees(Trees):
     def _summed(
         self, parts: list[CatBoostTrees], shares: list[float], policy: str
     ) -> CatBoostTrees:
+        models = [_load(part._content) for part in parts]
+        for model in models:  # columns may be unnamed in one and named by their numbers in another
+            if list(model.feature_names_) == list(map(str, range(self.facts.schema.count))):
+                model.set_feature_names([""] * self.facts.schema.count)
+        # Asymmetric trees refuse to keep all tables even if there are none.
+        policy = policy if self.facts.schema.places("category") else _FULLER_TABLE
         try:
-            joined = catboost.sum_models([part.native for part in parts], shares, policy)
+            joined = catboost.sum_models(models, shares, policy)
             return self._labelled_like_this(joined)
         except catboost.CatBoostError as error:
             raise ValueError(
