@@ -26,12 +26,10 @@ from protocol import (
 from sklearn.metrics import roc_auc_score
 from training import (
     FRAMEWORKS,
+    aggregated,
     early_stopped,
+    features,
     native_predictions,
-    pool,
-    train_catboost,
-    train_lightgbm,
-    train_xgboost,
 )
 
 import esagg_callbacks as esagg
@@ -54,15 +52,9 @@ def measure(split: Split, predictions: np.ndarray, kept: int) -> dict[str, Any]:
 def run_callback(
     framework: str, split: Split, seed: int, params: dict[str, Any], online: bool
 ) -> dict[str, Any]:
-    started, X_test = time.process_time(), split.test.X
-    if framework == "lightgbm":
-        train_lightgbm(split, seed, params, callback := esagg.LightGBMCallback(online=online))
-    elif framework == "xgboost":
-        train_xgboost(split, seed, params, callback := esagg.XGBoostCallback(online=online))
-    else:
-        callback, X_test = esagg.CatBoostCallback(pool(split.valid)), pool(split.test)
-        train_catboost(split, seed, params, use_best_model=False, callbacks=[callback])
-    models = {"online" if online else "default": callback.aggregate()}
+    started, X_test = time.process_time(), features(framework, split.test)
+    model = aggregated(framework, split, seed, params, online=online)
+    models = {"online" if online else "default": model}
     seconds = time.process_time() - started
     if not online:
         others = {name: name for name in ("best", "stack", "greedy", "softmax", "rank", "ema")}

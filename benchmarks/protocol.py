@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
+import subprocess
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +79,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--data", type=Path, required=True, help="Parquet files and index.csv")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--sets", nargs="+", help="default: every regression and class set")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
     return parser
 
 
@@ -85,16 +88,36 @@ def set_names(args: argparse.Namespace, tasks: Iterable[str] = TASKS) -> list[st
     return args.sets or sorted(index.loc[index["task"].isin(tasks), "name"])
 
 
+def measured_versions() -> dict[str, str]:
+    """The last commit to the library or the benchmarks, any edits since, and the frameworks."""
+
+    def git(*arguments: str) -> bytes:
+        command = ["git", *arguments, "--", "esagg_callbacks", "benchmarks"]
+        return subprocess.check_output(command, cwd=Path(__file__).parents[1])
+
+    commit, edits = git("log", "-1", "--format=%h").decode().strip(), git("diff", "HEAD")
+    ours = f"{commit}+{hashlib.sha1(edits).hexdigest()[:7]}" if edits else commit
+    return {"esagg": ours} | {name: version(name) for name in ("lightgbm", "xgboost", "catboost")}
+
+
 def run_missing(
     path: Path, jobs: Iterable[dict[str, Any]], run: Callable[..., dict[str, Any]]
 ) -> pd.DataFrame:
-    """Run the jobs that `path` does not hold yet, one JSON line each, and return all of them."""
+    """Run the jobs that `path` does not hold yet, one JSON line each, and return all of them.
+
+    Results of another commit, or of other releases of the frameworks, do not count.
+    """
+    versions = measured_versions()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
 
     def stored() -> dict[str, dict[str, Any]]:
         lines = map(json.loads, path.read_text().splitlines())
-        return {json.dumps(line["job"]): line["result"] for line in lines}
+        return {
+            json.dumps(line["job"]): line["result"]
+            for line in lines
+            if line.get("versions") == versions
+        }
 
     jobs = list(jobs)
     for job in tqdm(jobs, desc=path.stem):
@@ -102,7 +125,7 @@ def run_missing(
             with threadpool_limits(1):
                 result = run(**job)
             with path.open("a") as file:
-                file.write(json.dumps({"job": job, "result": result}) + "\n")
+                file.write(json.dumps({"job": job, "versions": versions, "result": result}) + "\n")
     results = stored()
     return pd.DataFrame([job | results[json.dumps(job)] for job in jobs])
 

@@ -33,7 +33,9 @@ TRIALS = 50
 FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
 
 
-def search_and_refit(split: Split, seed: int) -> dict[str, Any]:
+def search(split: Split, seed: int, trials: int) -> tuple[dict[str, Any], int]:
+    """The best parameters, and their best round."""
+
     def objective(trial: optuna.Trial) -> float:
         params = {
             "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.2, log=True),
@@ -49,12 +51,16 @@ def search_and_refit(split: Split, seed: int) -> dict[str, Any]:
         trial.set_user_attr("rounds", booster.best_iteration)
         return next(iter(booster.best_score["valid_0"].values()))
 
-    started = time.process_time()
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    study.optimize(objective, n_trials=TRIALS)
-    params = lightgbm_params(split, seed) | study.best_params | {"bagging_freq": 1}
+    study.optimize(objective, n_trials=trials)
+    return study.best_params | {"bagging_freq": 1}, study.best_trial.user_attrs["rounds"]
+
+
+def search_and_refit(split: Split, seed: int) -> dict[str, Any]:
+    started = time.process_time()
+    params, best = search(split, seed, TRIALS)
     rows = split.train_and_valid
-    booster = lgb.train(params, lgb.Dataset(rows.X, rows.y), study.best_trial.user_attrs["rounds"])
+    booster = lgb.train(lightgbm_params(split, seed) | params, lgb.Dataset(rows.X, rows.y), best)
     seconds = time.process_time() - started
     loss = split.test_loss(booster.predict(split.test.X, num_threads=1))
     return {"loss": loss, "seconds": seconds, "trees": booster.num_trees()}
@@ -97,6 +103,7 @@ def flaml(split: Split, seed: int, budget: float) -> dict[str, Any]:
 
 def main() -> None:
     parser = argument_parser(__doc__)
+    parser.set_defaults(seeds=[0, 1, 2])
     parser.add_argument("--presets", nargs="*", choices=["fast", "best"], default=["fast", "best"])
     parser.add_argument("--flaml", action="store_true", help="give FLAML each preset's time")
     parser.add_argument("--uncapped", action="store_true", help="do not sample down")

@@ -11,7 +11,10 @@ import pandas as pd
 import xgboost as xgb
 from protocol import MAX_ROUNDS, PATIENCE, Rows, Split
 
+import esagg_callbacks as esagg
+
 FRAMEWORKS = ("lightgbm", "xgboost", "catboost")
+REFIT_ROUNDS = 1.15  # times the best round
 
 
 def lightgbm_params(split: Split, seed: int) -> dict[str, Any]:
@@ -44,11 +47,15 @@ def train_xgboost(split: Split, seed: int, params: dict[str, Any], callback: Any
     return xgb.train(params, dmatrix(split.train), MAX_ROUNDS, callbacks=[callback], **options)
 
 
+def features(framework: str, rows: Rows) -> pd.DataFrame:
+    """CatBoost takes no missing category, so its categories go in as their codes."""
+    names = rows.X.select_dtypes("category") if framework == "catboost" else ()
+    return rows.X.assign(**{name: rows.X[name].cat.codes for name in names})
+
+
 def pool(rows: Rows) -> catboost.Pool:
-    """CatBoost takes no missing category, so categories go in as their codes."""
     names = list(rows.X.select_dtypes("category"))
-    X: pd.DataFrame = rows.X.assign(**{name: rows.X[name].cat.codes for name in names})
-    return catboost.Pool(X, rows.y, cat_features=names, thread_count=1)
+    return catboost.Pool(features("catboost", rows), rows.y, cat_features=names, thread_count=1)
 
 
 def catboost_model(split: Split, seed: int, params: dict[str, Any]) -> catboost.CatBoost:
@@ -75,6 +82,32 @@ def early_stopped(
         return booster, booster.best_iteration + 1
     model = train_catboost(split, seed, params, early_stopping_rounds=PATIENCE)
     return model, model.tree_count_
+
+
+def aggregated(
+    framework: str, split: Split, seed: int, params: dict[str, Any], **options: Any
+) -> esagg.AggregatedBooster:
+    if framework == "lightgbm":
+        train_lightgbm(split, seed, params, callback := esagg.LightGBMCallback(**options))
+    elif framework == "xgboost":
+        train_xgboost(split, seed, params, callback := esagg.XGBoostCallback(**options))
+    else:
+        callback = esagg.CatBoostCallback(pool(split.valid))
+        train_catboost(split, seed, params, use_best_model=False, callbacks=[callback])
+    return callback.aggregate()
+
+
+def refitted(
+    framework: str, split: Split, seed: int, params: dict[str, Any], best: int
+) -> tuple[Any, int]:
+    """The same parameters on the training and validation rows, and the rounds trained."""
+    rows, rounds = split.train_and_valid, round(REFIT_ROUNDS * best)
+    if framework == "lightgbm":
+        params = lightgbm_params(split, seed) | params
+        return lgb.train(params, lgb.Dataset(rows.X, rows.y), rounds), rounds
+    if framework == "xgboost":
+        return xgb.train(xgboost_params(split, seed) | params, dmatrix(rows), rounds), rounds
+    return catboost_model(split, seed, params | {"iterations": rounds}).fit(pool(rows)), rounds
 
 
 def native_predictions(framework: str, model: Any, split: Split) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""The CPU time of `refine` over that of the training run that it follows, on generated rows."""
+
+from __future__ import annotations
+
+import argparse
+import time
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+from protocol import Rows, Split, percent, print_table
+from threadpoolctl import threadpool_limits
+from training import FRAMEWORKS, aggregated
+
+import esagg_callbacks as esagg
+
+FEATURES = 30
+
+
+def generated(task: str, rows: int) -> Split:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows * 3 // 2, FEATURES)).astype(np.float32)
+    z = np.sin(2 * X[:, :8]).sum(axis=1) + (X[:, 8:12] * X[:, 12:16]).sum(axis=1) / 2
+    z += rng.normal(size=len(z))
+    y = z.astype(float) if task == "regression" else (z > 0).astype(int)
+    parts = np.split(np.arange(len(y)), [rows, rows * 5 // 4])
+    return Split(task, 2, *(Rows(pd.DataFrame(X[p]).add_prefix("x"), y[p]) for p in parts))
+
+
+def measure(framework: str, split: Split, memory: bool) -> str:
+    started = time.process_time()
+    model = aggregated(framework, split, 0, {"learning_rate": 0.1})
+    trained = time.process_time()
+    if memory:
+        tracemalloc.start()
+    refined = esagg.refine(model, *((rows.X, rows.y) for rows in (split.train, split.valid)))
+    ratio = (time.process_time() - trained) / (trained - started)
+    peak = f", {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MiB" if memory else ""
+    tracemalloc.stop()
+    after, before = (split.test_loss(each.predict(split.test.X)) for each in (refined, model))
+    return f"{ratio:.2f}x ({refined.n_trees} trees, loss {percent(after / before)}{peak})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", type=int, default=[10**k for k in (3, 4, 5, 6)])
+    parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=FRAMEWORKS)
+    parser.add_argument("--tasks", nargs="+", default=["regression", "binary"])
+    parser.add_argument("--memory", action="store_true", help="trace NumPy's peak, which is slower")
+    args = parser.parse_args()
+    with threadpool_limits(1):
+        for framework in args.frameworks:  # so that no import is timed
+            measure(framework, generated("binary", 200), False)
+        for task in args.tasks:
+            table = {}
+            for rows in args.rows:
+                split = generated(task, rows)
+                table[f"{rows:,} rows"] = {
+                    f: measure(f, split, args.memory) for f in args.frameworks
+                }
+            print_table(task, table)
+
+
+if __name__ == "__main__":
+    main()
