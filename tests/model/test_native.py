@@ -7,7 +7,7 @@ import catboost
 import numpy as np
 import pytest
 import xgboost as xgb
-from kit import assert_close, make_data, train
+from kit import assert_close, make_data, pairs, train
 
 import esagg_callbacks as esagg
 
@@ -67,10 +67,12 @@ def test_shap_values_add_up_to_the_aggregates_margin(framework, task, members):
     assert_close(values.reshape(*margins.shape, -1).sum(axis=-1), margins)
 
 
-def test_onnx_runtime_predicts_the_same(framework, task, tmp_path):
+@pytest.mark.parametrize("operation", [lambda model, *_: model, esagg.refine, esagg.refit])
+def test_onnx_runtime_predicts_the_same(framework, task, operation, tmp_path):
     runtime, tools = pytest.importorskip("onnxruntime"), pytest.importorskip("onnxmltools")
     data, path = make_data(task), tmp_path / "model.onnx"
-    model, X = stopped_model(framework, data), data.test.X.astype(np.float32)
+    model = operation(stopped_model(framework, data), *pairs(data))
+    X = data.test.X.astype(np.float32)
     if framework == "catboost":
         model.to_native().save_model(str(path), format="onnx")
     else:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xgboost as xgb
 from kit import (
+    XGBOOST,
     assert_close,
     assert_keeps_what_was_weighted,
     containers,
@@ -92,7 +93,7 @@ CASES = [
     ("lightgbm", "regression", {"num_leaves": 300, "min_data_in_leaf": 1}),
     ("lightgbm", "relevance", {"objective": "lambdarank"}),
     ("xgboost", "regression", {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
-    ("xgboost", "regression", {"objective": "reg:pseudohubererror"}),
+    ("xgboost", "regression", {"objective": "reg:pseudohubererror", "eval_metric": "mae"}),
     ("xgboost", "regression", {"booster": "dart", "rate_drop": 0.2}),
     ("xgboost", "regression", {"gamma": 1, "tree_method": "exact"}),
     ("xgboost", "multiclass", {"num_parallel_tree": 3, "subsample": 0.7}),
@@ -173,7 +174,9 @@ def test_frames_with_categories_and_named_classes(framework, operation):
     assert np.mean(model.predict_label(X) == np.ravel(fitted.predict(X))) > 0.75
     assert_close(margins(model.to_native(), X), model.predict(X, raw=True))
     for part in (data.train, data.valid):
-        colour = part.X["colour"].cat.reorder_categories(["red", "grey", "blue", "green"])
+        colour = part.X["colour"]
+        if framework != "xgboost" or XGBOOST >= (3, 1):  # before that it records no categories
+            colour = colour.cat.reorder_categories(["red", "grey", "blue", "green"])
         part.X = part.X.assign(colour=colour).iloc[:, ::-1]
     assert_close(operation(fitted, *pairs(data)).predict(X), model.predict(X))
 
