@@ -1,4 +1,4 @@
-"""Counts, ranking and survival: the default aggregate against early stopping, on three sets."""
+"""Quantiles, counts, ranking and survival: `aggregate`, `refine` and `refit` against stopping."""
 
 from __future__ import annotations
 
@@ -16,6 +16,18 @@ import esagg_callbacks as esagg
 
 # name: (set, framework, parameters, how the test rows are scored)
 CASES = {
+    "Pinball loss at 0.9, LightGBM": (
+        "power_plant",
+        "lightgbm",
+        {"objective": "quantile", "alpha": 0.9},
+        "quantile@0.9",
+    ),
+    "Pinball loss at 0.9, XGBoost": (
+        "abalone",
+        "xgboost",
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
+        "quantile@0.9",
+    ),
     "Poisson deviance, LightGBM": ("car_claims", "lightgbm", {"objective": "poisson"}, "poisson"),
     "Poisson deviance, XGBoost": (
         "car_claims",
@@ -70,7 +82,9 @@ def run_case(data: Path, case: str, seed: int) -> dict[str, float]:
         ours, theirs = esagg.LightGBMCallback(), lgb.early_stopping(PATIENCE, verbose=False)
         for callback in (ours, theirs):
             sets = [
-                lgb.Dataset(p["X"], p["y"], init_score=p["offset"], group=p["group"])
+                lgb.Dataset(
+                    p["X"], p["y"], init_score=p["offset"], group=p["group"], free_raw_data=False
+                )
                 for p in (train, valid)
             ]
             quiet = params | {"verbose": -1, "num_threads": 1}
@@ -95,12 +109,15 @@ def run_case(data: Path, case: str, seed: int) -> dict[str, float]:
             booster = xgb.train(params | {"eta": 0.1, "nthread": 1}, sets[0], MAX_ROUNDS, **options)
         best = (0, booster.best_iteration + 1)
         stopped = booster.predict(sets[2], output_margin=True, iteration_range=best)
-    blended = ours.aggregate().predict(test["X"], raw=True, offset=test["offset"])
+    models = {"aggregate": (model := ours.aggregate())}
+    models["refine"] = esagg.refine(model, *sets[:2])
+    models["refit"] = esagg.refit(model, *sets[:2], new_trees=False)
+    blended = [each.predict(test["X"], raw=True, offset=test["offset"]) for each in models.values()]
     how = (
         {"metric": score, "group": test["group"]} if test["group"] is not None else {"loss": score}
     )
-    scores = esagg.Recording([blended, stopped], test["y"], **how).scores + ("metric" in how)
-    return {"ratio": float(scores[0] / scores[1])}
+    scores = esagg.Recording([*blended, stopped], test["y"], **how).scores + ("metric" in how)
+    return dict(zip(models, (scores[:-1] / scores[-1]).tolist(), strict=True))
 
 
 def main() -> None:
@@ -111,14 +128,14 @@ def main() -> None:
     results = run_missing(
         args.out / "objectives.jsonl", jobs, lambda **job: run_case(args.data, **job)
     )
+
+    def cell(ratios: pd.Series) -> str:
+        return f"{percent(gmean(ratios))} ± {100 * sem(ratios):.2f}%"
+
     rows = {
-        str(case): {
-            "Set": CASES[str(case)][0],
-            "Mean": percent(gmean(ratios)),
-            "Standard error": f"{100 * sem(ratios):.2f}%",
-            "Seeds won": f"{(ratios < 1 - 1e-6).mean():.0%}",
-        }
-        for case, ratios in results.groupby("case", sort=False)["ratio"]
+        str(case): {"Set": CASES[str(case)][0]}
+        | {rung: cell(ratios[rung]) for rung in ("aggregate", "refine", "refit")}
+        for case, ratios in results.groupby("case", sort=False)
     }
     print_table("Test loss", rows)
 
