@@ -24,7 +24,6 @@ import esagg_callbacks as esagg
 from esagg_callbacks.operations import leaf_rows
 
 FRAMEWORKS = ["lightgbm", "xgboost", "catboost"]
-each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 
 
 def second_share(model):
@@ -57,7 +56,6 @@ def check(framework, data, model, gains=True, new_trees=True):
             assert_close(margins(final.to_native(), valid.X), z)
 
 
-@each_framework
 @pytest.mark.parametrize("kind", ["regression", "binary", "multiclass"])
 def test_refining_improves_the_test_loss_and_adds_no_tree(framework, kind):
     data = make_data(kind, rows=(500, 400, 4000))
@@ -132,7 +130,6 @@ def test_objectives_and_kinds_of_trees(framework, kind, params):
     check(framework, data, train(framework, data, params, 25).aggregate(), gains=False)
 
 
-@each_framework
 @pytest.mark.parametrize("kind", ["regression", "multiclass"])
 def test_weights_and_offsets_come_from_the_containers(framework, kind):
     data, rng = make_data(kind), np.random.default_rng(0)
@@ -145,7 +142,6 @@ def test_weights_and_offsets_come_from_the_containers(framework, kind):
         esagg.refine(model, *pairs(data))
 
 
-@each_framework
 def test_the_labels_of_rows_without_weight_do_not_matter(framework):
     data = make_data()
     model, (trained, valid) = train(framework, data).aggregate(), pairs(data)
@@ -158,7 +154,6 @@ def test_the_labels_of_rows_without_weight_do_not_matter(framework):
     assert second_share(a) > 0
 
 
-@each_framework
 @pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
 def test_frames_with_categories_and_named_classes(framework, operation):
     data = make_data("multiclass", frame=True)
@@ -181,7 +176,6 @@ def test_frames_with_categories_and_named_classes(framework, operation):
     assert_close(operation(fitted, *pairs(data)).predict(X), model.predict(X))
 
 
-@each_framework
 @pytest.mark.parametrize("form", [sparse.csr_matrix, np.ndarray.tolist])
 def test_other_forms_of_rows(framework, form):
     data = make_data()
@@ -206,7 +200,6 @@ def test_the_units_of_y_do_not_matter(objective):
     assert_close(results[2], results[0], 1e-4)
 
 
-@each_framework
 def test_an_early_stopped_or_loaded_model(framework, tmp_path):
     data = make_data("binary")
     booster = train(framework, data, rounds=12, callback=None).booster
@@ -227,7 +220,6 @@ def test_an_early_stopped_or_loaded_model(framework, tmp_path):
         assert_close(a, b)
 
 
-@each_framework
 def test_a_saved_aggregate_and_a_refined_one(framework):
     data = make_data("binary")
     model = train(framework, data).aggregate()
@@ -266,7 +258,6 @@ def test_several_members():
     assert score(final, model, data.valid) < score(refined, model, data.valid)
 
 
-@each_framework
 @pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
 def test_results_save_average_and_explain(framework, operation, tmp_path):
     data = make_data()
@@ -287,7 +278,6 @@ def test_results_save_average_and_explain(framework, operation, tmp_path):
     assert_close(shap.sum(axis=1), expected)
 
 
-@each_framework
 @pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
 def test_max_rounds_caps_the_result(framework, operation):
     data = make_data()
@@ -295,7 +285,6 @@ def test_max_rounds_caps_the_result(framework, operation):
     assert 4 < model.n_trees <= 9
 
 
-@each_framework
 def test_the_report_shows_both_paths_and_the_test_rows(framework):
     data = make_data()
     refined = esagg.refine(train(framework, data, X_test=data.test.X).aggregate(), *pairs(data))
@@ -309,7 +298,6 @@ def test_the_report_shows_both_paths_and_the_test_rows(framework):
     assert all(row["trees"] <= row["max_rounds"] for row in report.budgets)
 
 
-@each_framework
 def test_blocks_and_threads_do_not_change_the_result(framework, monkeypatch):
     data = make_data("multiclass", rows=(5000, 300, 100))
     model = train(framework, data, rounds=8).aggregate()
@@ -354,7 +342,6 @@ def test_a_loss_function_gives_what_its_name_gives():
         esagg.refine(model, *pairs(data), loss=lambda y, z: np.mean((y - z) ** 2))
 
 
-@each_framework
 @pytest.mark.parametrize("kind", ["regression", "binary"])
 @pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), slice(100)])
 def test_training_rows_are_refused_as_valid(framework, kind, rows):
@@ -372,7 +359,6 @@ def test_rows_that_repeat_by_nature_are_not_refused():
     assert_keeps_what_was_weighted(refined, data.valid.X)
 
 
-@each_framework
 @pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
 def test_monotone_constraints_are_refused(framework, operation):
     data = make_data()

@@ -19,14 +19,11 @@ from esagg_callbacks.core.loss.targets import join_targets
 from esagg_callbacks.operations import refinery
 from esagg_callbacks.trees.registry import trees_of
 
-each_framework = pytest.mark.parametrize("framework", ["lightgbm", "xgboost", "catboost"])
-
 
 def error(model, part):
     return np.mean((model.predict(part.X) - part.y) ** 2)
 
 
-@each_framework
 def test_each_rung_gains_on_the_test_rows(framework):
     data = make_data(rows=(400, 400, 4000))
     model = train(framework, data).aggregate()
