@@ -91,7 +91,7 @@ CASES = [
     ("lightgbm", "regression", {"num_leaves": 300, "min_data_in_leaf": 1}),
     ("lightgbm", "relevance", {"objective": "lambdarank"}),
     ("xgboost", "regression", {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
-    ("xgboost", "regression", {"objective": "reg:pseudohubererror", "eval_metric": "mae"}),
+    ("xgboost", "regression", {"objective": "reg:pseudohubererror"}),
     ("xgboost", "regression", {"booster": "dart", "rate_drop": 0.2}),
     ("xgboost", "regression", {"gamma": 1, "tree_method": "exact"}),
     ("xgboost", "multiclass", {"num_parallel_tree": 3, "subsample": 0.7}),
@@ -124,6 +124,8 @@ CASES = [
 @pytest.mark.filterwarnings("error::esagg_callbacks.AggregationWarning")
 @pytest.mark.parametrize(("framework", "kind", "params"), CASES, ids=str)
 def test_objectives_and_kinds_of_trees(framework, kind, params):
+    if params.get("objective") == "reg:pseudohubererror" and XGBOOST < (2, 1):
+        pytest.skip("XGBoost 2.0 cannot train this objective")
     data = make_data(kind)
     for part in parts(data) if kind == "relevance" else ():
         part.group = [10] * (len(part.y) // 10)
