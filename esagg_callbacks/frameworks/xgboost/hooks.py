@@ -45,8 +45,9 @@ from .scoring import (
     metric_of,
     objective_of,
     outputs_of,
+    uses_dropout,
 )
-from .trees import XGBoostTrees, dmatrix_contents, extras_of, own_output, uses_dropout
+from .trees import XGBoostTrees, dmatrix_contents, extras_of, own_output
 
 if TYPE_CHECKING:
     from xgboost.callback import TrainingCallback

@@ -12,7 +12,7 @@ from ...core.checks import Array
 from ...core.loss.targets import Targets
 from ...trees.tables import stacked
 from .library import xgb
-from .scoring import Config, flattened
+from .scoring import Config, flattened, uses_dropout
 
 
 def tree_settings(config: Config) -> Config:
@@ -30,10 +30,8 @@ def parameters_of(config: Config) -> str:
     """As JSON text."""
     settings, booster = tree_settings(config), config["gradient_booster"]
     params = settings["tree_train_param"] | flattened(config["objective"])
-    if float((dropout := booster.get("dart_train_param", {})).get("rate_drop", 0)) or int(
-        dropout.get("one_drop", 0)
-    ):
-        params |= dropout
+    if uses_dropout(config):
+        params |= booster["dart_train_param"]
     params |= {
         "booster": booster["name"],
         "objective": config["objective"]["name"],

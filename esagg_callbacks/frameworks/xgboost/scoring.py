@@ -92,6 +92,12 @@ def config_of(booster: xgb.Booster) -> Config:
     return config
 
 
+def uses_dropout(config: Config) -> bool:
+    dart = config["gradient_booster"].get("dart_train_param", {})
+    dropping = float(dart.get("rate_drop", 0)) or int(dart.get("one_drop", 0))
+    return bool(dropping) or config["gradient_booster"]["name"] == "dart"
+
+
 def outputs_of(config: Config) -> int:
     model = config["learner_model_param"]
     return max(int(model["num_class"]), int(model["num_target"]), 1)

@@ -48,12 +48,6 @@ def dmatrix_contents(data: xgb.DMatrix) -> Carried:
     return Carried(y, weight if weight.size else None, group, per_row(data.get_base_margin()))
 
 
-def uses_dropout(config: Config) -> bool:
-    dart = config["gradient_booster"].get("dart_train_param", {})
-    dropping = float(dart.get("rate_drop", 0)) or int(dart.get("one_drop", 0))
-    return bool(dropping) or config["gradient_booster"]["name"] == "dart"
-
-
 def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None:
     """Rows without features, spread out by their base_margin."""
     if not applies_link(config_of(booster)["objective"]["name"]):
