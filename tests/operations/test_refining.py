@@ -368,7 +368,8 @@ def test_monotone_constraints_are_refused(framework, operation):
     run = train(framework, data, {"monotone_constraints": kind([1, 0, 0, 0, 0])})
     models = [run.aggregate(), pickle.loads(pickle.dumps(run.aggregate())), run.booster]
     if framework == "xgboost":
-        models.append(xgb.Booster(model_file=run.booster.save_raw("json")))
+        models += [xgb.Booster(model_file=run.booster.save_raw("json")) for _ in range(2)]
+        models[-1].eval(containers(framework, data)[1])  # which makes it look trained
     for model in models:
         with pytest.raises(esagg.UnsupportedError, match="monotone_constraints"):
             operation(model, *pairs(data))

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import xgboost as xgb
 from kit import (
     assert_close,
     containers,
@@ -130,6 +131,33 @@ def test_a_custom_objective_needs_its_loss_and_gets_no_new_trees():
         esagg.refit(booster, *pairs(data), loss="squared_error")
     final = esagg.refit(booster, *pairs(data), loss="squared_error", new_trees=False)
     assert error(final, data.test) < error(booster, data.test)
+
+
+@pytest.mark.parametrize("params", [{"eta": 0.1}, {"lambda": 10}, {"alpha": 1}])
+def test_a_loaded_xgboost_model_is_known_though_it_has_been_evaluated(params):
+    data = make_data()
+    trained = native_data("xgboost", data.train)
+    loaded = xgb.Booster(model_file=xgb.train(params, trained, 10).save_raw("json"))
+    loaded.eval(trained)
+    with pytest.raises(esagg.UnsupportedError, match="parameters cannot be recovered"):
+        esagg.refit(loaded, *pairs(data))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"tree_method": "exact"},
+        {"num_parallel_tree": 2},
+        {"objective": "reg:absoluteerror"},
+        {"objective": "count:poisson"},
+    ],
+)
+def test_an_xgboost_model_with_default_parameters_gets_new_trees(params):
+    data = make_data("count")
+    booster = xgb.train(params, native_data("xgboost", data.train), 10)
+    without = esagg.refit(booster, *pairs(data), new_trees=False)
+    assert esagg.refit(booster, *pairs(data)).n_trees > without.n_trees
 
 
 def test_weights_for_one_set_alone_are_ambiguous():

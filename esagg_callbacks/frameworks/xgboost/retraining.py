@@ -11,8 +11,12 @@ import numpy as np
 from ...core.checks import Array
 from ...core.loss.targets import Targets
 from ...trees.tables import stacked
+from . import document
+from .boosters import load_booster
 from .library import xgb
-from .scoring import Config, flattened, uses_dropout
+from .scoring import Config, config_of, flattened, uses_dropout
+
+_DEFAULT_RATE, _DEFAULT_PENALTY = 0.3, 1
 
 
 def tree_settings(config: Config) -> Config:
@@ -20,10 +24,35 @@ def tree_settings(config: Config) -> Config:
     return dict(booster.get("gbtree", booster))
 
 
-def was_loaded(config: Config) -> bool:
-    """Training leaves a metric in the configuration. Loading a file leaves only defaults."""
+def unknown_settings(booster: xgb.Booster, config: Config) -> tuple[str, ...]:
+    """Which of them the configuration may misstate: loading a file leaves only defaults in it."""
     own_metric = config["learner_train_param"]["disable_default_eval_metric"] == "0"
-    return own_metric and not config["metrics"]
+    if own_metric and not config["metrics"]:  # training leaves one, but so does `eval`
+        return "monotone", "parameters"
+    rate = float(tree_settings(config)["tree_train_param"]["eta"])
+    if not np.isclose(rate, _DEFAULT_RATE) or not booster.num_boosted_rounds():
+        return ()
+    first = load_booster(bytes(booster[:1].save_raw("ubj")))
+    if parameters_of(config_of(first)) != parameters_of(config):
+        return ()
+    forest = document.forest(document.read(first))
+    if document.leaf_size(forest["trees"][0]) > 1:
+        return ("monotone",)
+    rate /= int(forest["gbtree_model_param"]["num_parallel_tree"])
+    return ("monotone",) if _grown_at(rate, forest["trees"][0]) else ("monotone", "parameters")
+
+
+def _grown_at(rate: float, tree: document.Document) -> bool:
+    """Two leaves' gradients add up to their parent's, which shows the rate and the penalty."""
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    parents = np.flatnonzero((left > 0) & (left[left] < 0) & (left[right] < 0))
+    mass = np.array(tree["sum_hessian"]) + _DEFAULT_PENALTY
+    expected = (rate * mass * tree["base_weights"])[parents]
+    # Releases and objectives differ in which of the two holds a leaf's step as it was grown.
+    steps = [mass * tree[name] for name in ("split_conditions", "base_weights")]
+    found = [each[left[parents]] + each[right[parents]] for each in steps]
+    # One pair is enough, since others may have been clipped.
+    return not len(parents) or bool(np.isclose(found, expected, rtol=1e-4, atol=0).any())
 
 
 def parameters_of(config: Config) -> str:

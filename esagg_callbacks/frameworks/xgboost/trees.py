@@ -21,7 +21,7 @@ from .boosters import load_booster
 from .features import finite, missing_of, native_input, schema_of
 from .leaves import looks_monotone, read_tree, step_order, write_tree
 from .library import xgb
-from .retraining import joined_matrix, parameters_of, retrain, tree_settings, was_loaded
+from .retraining import joined_matrix, parameters_of, retrain, tree_settings, unknown_settings
 from .scoring import (
     Config,
     applies_link,
@@ -87,9 +87,7 @@ class XGBoostTrees(Trees):
         config = config_of(booster)
         if facts is None:
             objective = objective_of(config, custom=callable(getattr(fitted, "objective", None)))
-            extras = extras_of(config, [fitted])
-            if was_loaded(config):
-                extras |= {"monotone": None, "parameters": None}
+            extras = extras_of(config, [fitted]) | dict.fromkeys(unknown_settings(booster, config))
             facts = Facts(objective, outputs_of(config), schema_of(booster), False, extras)
         content = bytes(booster.save_raw("ubj"))
         trees = cls(content, booster.num_boosted_rounds(), facts, config)
