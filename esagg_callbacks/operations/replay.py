@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.recorder import capacity_within, plan_rounds
+from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
 from ..core.loss.links import Link
 from ..core.loss.losses import Loss
@@ -138,10 +139,12 @@ def replay(
     test: tuple[Any, Any] = (None, None),
     logged_scores: list[float] | None = None,
     scored_as: Any = None,
+    patience: Patience | None = None,
 ) -> Run:
     """`test` is X_test and its offset. `logged_scores` saves a search for the best round.
 
-    `scored_as` holds the same rows in the framework's own container.
+    `scored_as` holds the same rows in the framework's own container. `patience` says which
+    round counts as the best.
     """
     trees, total = rows.trees, rows.trees.n_rounds
     trees.prefix(1)  # refuses a model that has no earlier states
@@ -175,7 +178,7 @@ def replay(
         ):
             scoring, values = other, scores(other)
     capacity = capacity_within(options.memory_limit, row_bytes * rows.most_rows)
-    rounds = plan_rounds(options.schedule, values.tolist(), capacity)
+    rounds = plan_rounds(options.schedule, values.tolist(), capacity, patience)
     recording = rows.recording(rounds, scoring)
     recording.cut_short = trees.cut_short and rounds[-1] == total
     return Run.of(recording, [Fold.tested_on(test_data, trees, list(map(trees.prefix, rounds)))])

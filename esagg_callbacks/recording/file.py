@@ -34,7 +34,7 @@ def encode_recording(
         "link": asdict(recording.scoring.link),
         "classes": None if recording.classes is None else recording.classes.tolist(),
         "raw": raw,
-        "stop": patience and {"rounds": int(patience.rounds), "growth": float(patience.growth)},
+        "stop": patience and {k: np.asarray(v).item() for k, v in asdict(patience).items()},
     }
     arrays = {"predictions": recording.margins, "test_predictions": recording.test_margins}
     arrays |= {name: getattr(recording, name) for name in _ARRAYS}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .schedules import Schedule
-from .stopping import Progress
+from .stopping import Patience, Progress
 
 
 class Checkpoint(NamedTuple):
@@ -52,6 +52,8 @@ class Recorder:
         new = round > self.progress.round
         improved = self.progress.update(round, score) and self.schedule.adds_best_and_last
         due = new and self.schedule.is_due(round, score, self._recorded_score)
+        if self.schedule.adds_best_and_last:  # a list of rounds is taken as it is
+            due = due and self.progress.is_warm
         if improved or due:
             checkpoint = capture()
             if improved:
@@ -86,11 +88,13 @@ def merged(checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
     return [by_round[round] for round in sorted(by_round)]
 
 
-def plan_rounds(schedule: Schedule, scores: list[float], capacity: int) -> list[int]:
+def plan_rounds(
+    schedule: Schedule, scores: list[float], capacity: int, patience: Patience | None = None
+) -> list[int]:
     """The checkpoints of a finished run, from the score of each of its rounds."""
     kept: list[Checkpoint] = []
     recorder, total = (
-        Recorder(schedule, Progress(None), partial(add_within, kept, capacity)),
+        Recorder(schedule, Progress(patience), partial(add_within, kept, capacity)),
         len(scores),
     )
     for round, score in enumerate(scores, start=1):

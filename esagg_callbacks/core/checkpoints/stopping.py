@@ -21,6 +21,10 @@ class Patience:
         The rounds to wait in any case.
     growth
         The further rounds to wait for each one up to the best.
+    min_delta
+        A round is better only if it beats the best by more than this, in the metric's units.
+    warmup
+        The first rounds, none of which is the best round or a checkpoint unless the run ends there.
 
     Examples
     --------
@@ -30,10 +34,15 @@ class Patience:
     rounds: int = 50
     _: KW_ONLY
     growth: float = 0.0
+    min_delta: float = 0.0
+    warmup: int = 0
 
     def __post_init__(self) -> None:
         positive_int("rounds", self.rounds)
         number_in("growth", self.growth, 0)
+        number_in("min_delta", self.min_delta, 0)
+        if number_in("warmup", self.warmup, 0):
+            positive_int("warmup", self.warmup)
 
     def is_exhausted(self, waited: int, best_round: int) -> bool:
         return waited >= self.rounds + self.growth * best_round
@@ -70,13 +79,19 @@ class Progress:
 
     def update(self, round: int, score: float) -> bool:
         """Whether this is the best round so far. A round that added no tree counts as waiting."""
-        improved = round > self.round and -math.inf < score < self.best_score
+        rule = self.patience or AUTO
+        early, better = round <= rule.warmup, -math.inf < score < self.best_score - rule.min_delta
+        improved = round > self.round and (early or better)
         if improved:
-            self.best_round, self.best_score, self.waited = round, score, 0
+            self.best_round, self.best_score, self.waited = round, math.inf if early else score, 0
         else:
             self.waited += max(round - self.round, 1)
         self.round = round
         return improved
+
+    @property
+    def is_warm(self) -> bool:
+        return self.round > (self.patience or AUTO).warmup
 
     @property
     def exhausted(self) -> bool:

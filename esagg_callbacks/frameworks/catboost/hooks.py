@@ -276,7 +276,7 @@ class CatBoostCallback(Callback):
         if self._follows_log and len(self._scores) >= max(rounds, self._round) - self._inherited:
             logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
         options = replace(self._options, metric=self._metric)
-        run = replay(rows, options, (self.X_test, self.test_offset), logged, pool)
+        run = replay(rows, options, (self.X_test, self.test_offset), logged, pool, self._patience)
         if self._follows_log or X_valid is not None or fitted is not self._estimator:
             self._require_logged(rows, pool)
         return run

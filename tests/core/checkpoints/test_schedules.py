@@ -41,6 +41,8 @@ def test_best_and_last_round_are_added():
         lambda: esagg.OnImprovement(-0.1),
         lambda: esagg.Patience(0),
         lambda: esagg.Patience(growth=np.nan),
+        lambda: esagg.Patience(min_delta=-1),
+        lambda: esagg.Patience(warmup=2.5),
         lambda: esagg.Softmax(-1),
         lambda: esagg.Softmax("best"),
         lambda: esagg.EMA(1.5),
