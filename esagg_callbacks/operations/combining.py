@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from ..core.checks import positive_int
+from ..core.checks import ArrayLike, positive_int, shares
 from ..core.docstrings import documented
 from ..core.loss.losses import Loss, LossLike
 from ..core.loss.metrics import Metric, MetricLike
@@ -57,14 +58,19 @@ def combine(
 
 
 def average(
-    models: Iterable[AggregatedBooster], *, max_rounds: int | None = None
+    models: Iterable[AggregatedBooster],
+    weights: ArrayLike | None = None,
+    *,
+    max_rounds: int | None = None,
 ) -> AggregatedBooster:
-    """Give equal shares to models that need not share validation rows, such as folds or seeds.
+    """Give fixed shares to models that need not share validation rows, such as folds or seeds.
 
     Parameters
     ----------
     models
         Any aggregates with the same link and classes.
+    weights
+        One non-negative number for each model, scaled to sum to 1. By default they are equal.
     max_rounds
         Each model is weighted again within an equal part of this budget.
 
@@ -78,22 +84,25 @@ def average(
     2
     """
     models = _as_models(models)
+    parts = shares("weights", np.ones(len(models)) if weights is None else weights, len(models))
+    models, parts = list(compress(models, parts)), parts[parts > 0]
     _check_alike([model.facts for model in models])
     _require_same("blend", [model.blend for model in models])
     if max_rounds is not None:
         budget = positive_int("max_rounds", max_rounds) // len(models)
         models = [_within(model, budget) for model in models]
-    share, origins = 1 / len(models), [model.origin for model in models]
+    origins = [model.origin for model in models]
     tests = [origin.test_blend for origin in origins if origin.test_blend is not None]
     complete = len(tests) == len(models) and len({test.shape for test in tests}) == 1
-    blends = [b._replace(share=b.share * share) for origin in origins for b in origin.blends]
+    pairs = list(zip(models, parts.tolist(), strict=True))
+    blends = [b._replace(share=b.share * share) for m, share in pairs for b in m.origin.blends]
     origin = Origin(
         blends if all(origin.blends for origin in origins) else (),
         [run for each in origins for run in each.runs] if all(o.runs for o in origins) else (),
-        test_blend=np.mean(tests, axis=0) if complete else None,
+        test_blend=np.average(tests, axis=0, weights=parts) if complete else None,
         learned=[targets for each in origins for targets in each.learned],
     )
-    members = [member.times(share) for model in models for member in model.members]
+    members = [member.times(share) for model, share in pairs for member in model.members]
     return assemble(Contents(members, models[0].blend), origin)
 
 
@@ -121,7 +130,7 @@ def _within(model: AggregatedBooster, max_rounds: int) -> AggregatedBooster:
     pairs = list(zip(_runs_of(model, "max_rounds"), model.origin.blends, strict=True))
     if len(pairs) > 1:
         parts = [from_run(run, blend.options, blend.weights) for run, blend in pairs]
-        return average(parts, max_rounds=max_rounds)
+        return average(parts, [blend.share for _, blend in pairs], max_rounds=max_rounds)
     return from_run(pairs[0][0], replace(pairs[0][1].options, max_rounds=max_rounds))
 
 

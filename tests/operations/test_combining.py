@@ -142,3 +142,19 @@ def test_average_gives_equal_shares_to_runs_on_other_rows(framework, task):
         )
     loaded = esagg.average([pickle.loads(pickle.dumps(each)) for each in models])
     assert_close(loaded.predict(test.X, raw=True), expected)
+
+
+def test_average_takes_weights(framework):
+    test = make_data(seed=9).test
+    models = [train(framework, make_data(seed=s), X_test=test.X).aggregate() for s in range(3)]
+    model = esagg.average(models, weights=[3, 0, 1])
+    expected = 0.75 * models[0].predict(test.X) + 0.25 * models[2].predict(test.X)
+    for found in model.predict(test.X), margins(model.to_native(), test.X), model.test_predictions:
+        assert_close(found, expected)
+    reported = model.report(test.y).to_dict()["metrics"]["aggregate_test"]
+    assert reported == pytest.approx(np.mean((expected - test.y) ** 2), rel=1e-5)
+    smaller = esagg.average([model], max_rounds=10)
+    assert [member.share for member in smaller.members] == pytest.approx([0.75, 0.25])
+    for weights in [1, 1], [1, -1, 1], [0, 0, 0]:
+        with pytest.raises(ValueError, match="weights must be"):
+            esagg.average(models, weights=weights)
