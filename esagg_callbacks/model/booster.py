@@ -57,7 +57,7 @@ class AggregatedBooster:
     booster
         A fitted LightGBM, XGBoost or CatBoost model, or its scikit-learn wrapper.
     rounds : array of shape (checkpoints,)
-        Numbers of completed rounds, from 1.
+        Numbers of completed rounds, from 1. One that has no weight may be past the model's end.
     weights : array of shape (checkpoints,)
         Non-negative. They are scaled to sum to 1.
 
@@ -80,12 +80,11 @@ class AggregatedBooster:
     ) -> None:
         given = [positive_int("Each round", round) for round in flat_column(rounds).tolist()]
         distinct, places = np.unique(given, return_inverse=True)
-        summed, trees = (
-            np.bincount(places, shares("weights", weights, len(given))),
-            trees_of(booster),
-        )
-        member = Member(trees, list(map(trees.prefix, distinct.tolist())), summed)
-        self._assemble(Contents([member], Options(blend=blend).blend))
+        summed = np.bincount(places, shares("weights", weights, len(given)))
+        trees = trees_of(booster)
+        held = (summed > 0) | (distinct <= trees.n_rounds)
+        member = Member(trees, list(map(trees.prefix, distinct[held].tolist())), summed[held])
+        self._assemble(Contents([member], Options(blend=blend).blend, distinct, summed))
 
     def _assemble(self, contents: Contents, origin: Origin = Origin()) -> None:  # noqa: B008
         """The one way in which a model comes to be."""

@@ -31,6 +31,15 @@ def test_weights_from_anywhere(framework, task):
             esagg.AggregatedBooster(booster, rounds, weights)
 
 
+def test_rounds_past_the_end_may_have_no_weight(framework):
+    data = make_data()
+    booster = train(framework, data, callback=None).booster
+    model = esagg.AggregatedBooster(booster, [5, 30, 90], [1, 1, 0])
+    for each in model, pickle.loads(pickle.dumps(model)):
+        assert each.rounds.tolist() == [5, 30, 90] and each.weights.tolist() == [0.5, 0.5, 0]
+        assert_close(each.predict(data.test.X), prefix_blend(model, booster, data.test.X))
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 @pytest.mark.parametrize("blend", ["response", "vote"])
 def test_other_blends_average_after_the_link_and_do_not_fold(framework, task, blend):
