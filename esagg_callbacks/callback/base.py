@@ -23,7 +23,7 @@ from ..model.booster import AggregatedBooster, from_run
 from ..model.run import Run
 from ..recording.online import streaming_rule
 from ..trees.registry import framework_of, plugin_named
-from .belonging import require_validation_rows, with_labels_of
+from .belonging import with_labels_of, with_validation_rows
 from .summary import from_summary, summarise
 
 C = TypeVar("C", bound="Callback")
@@ -37,7 +37,7 @@ _UNUSED = (
 _LOGGER = logging.getLogger("esagg_callbacks")
 _ROWS = ("valid", "X_test", "test_offset")
 _OPTIONS = ("schedule", "stop", "weighting", "loss", "metric", "maximize", "valid_name", "online")
-_OPTIONS += ("memory_limit", "verbose", *_ROWS)  # type: ignore[assignment]
+_OPTIONS += ("in_place", "memory_limit", "verbose", *_ROWS)  # type: ignore[assignment]
 
 
 class Callback(ABC):
@@ -55,6 +55,7 @@ class Callback(ABC):
         self.valid, self.X_test, self.test_offset = (given.get(name) for name in _ROWS)
         self.weighting, self.valid_name = self._options.weighting, given["valid_name"]
         self.online, verbose = bool(given.get("online")), given["verbose"]
+        self.in_place = bool(given.get("in_place"))
         self.verbose = verbose if verbose in (False, True) else positive_int("verbose", verbose)
         if self.online:
             streaming_rule(self.weighting)
@@ -109,7 +110,7 @@ class Callback(ABC):
         if (run := self._finished) is None:
             return self._read_run(fitted, X_valid)
         if X_valid is not None:
-            require_validation_rows(run, X_valid)
+            run = with_validation_rows(run, X_valid)
         return run if fitted is None else with_labels_of(fitted, run)
 
     @documented

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core.checks import Array
 from ..core.loss.links import Link
+from ..model.member import Member
 from ..model.run import Run
-from ..trees.protocol import Trees
+from ..trees.protocol import Prefix, Trees
 from ..trees.registry import trees_of
 
 
-def require_own_model(fitted: Any, recorded: Trees) -> None:
-    if not recorded.starts_like(trees_of(fitted)):
+def require_own_model(fitted: Any, recorded: Trees, prefixes: Sequence[Prefix]) -> None:
+    trees = trees_of(fitted)
+    weights = np.array([trees.blended.get(prefix.rounds, 0.0) for prefix in prefixes])
+    if weights.any():
+        recorded = Member(recorded, list(prefixes), weights).tapered
+    if not recorded.starts_like(trees):
         raise ValueError(
             "This model is from another run than the callback recorded last. Pass the model that "
             "was trained with it, or call esagg_callbacks.aggregate on this one."
@@ -22,7 +29,7 @@ def require_own_model(fitted: Any, recorded: Trees) -> None:
 
 
 def with_labels_of(fitted: Any, run: Run) -> Run:
-    require_own_model(fitted, run.trees)
+    require_own_model(fitted, run.trees, run.paths[0][0].prefixes)
     labels = getattr(fitted, "classes_", None) if hasattr(type(fitted), "fit") else None
     return run if labels is None or run.trees.facts.labels is not None else run.labelled(labels)
 
@@ -38,13 +45,21 @@ def require_same_rows(margins: Array, recorded: Array | None, link: Link, rows: 
                 raise ValueError("X_valid does not hold the validation rows, in their order.")
 
 
-def require_validation_rows(run: Run, X: Any) -> None:
+def with_validation_rows(run: Run, X: Any) -> Run:
     """For a run that is over, and of which the offsets and the folds' rows are not kept."""
     (fold, *others), recording = run.paths[0], run.recording
     if others or (fold.trees.facts.needs_offset and fold.trees.carried(X).offset is None):
-        return
-    margins = next(fold.trees.staged(fold.trees.prepare(X, None), fold.prefixes[-1:]))
-    require_same_rows(margins, None, recording.scoring.link, recording.n_rows)
+        return run
+    data = fold.trees.prepare(X, None)
+    margins = next(fold.trees.staged(data, fold.prefixes[-1:]))
+    known = recording.margins[-1] if recording.inexact[-1] else None
+    require_same_rows(margins, known, recording.scoring.link, recording.n_rows)
     loss = recording.scoring.loss_value(margins, recording.targets)
-    if not recording.inexact[-1] and abs(loss - recording.losses[-1]) > 1e-3 * abs(loss):
+    if known is None and abs(loss - recording.losses[-1]) > 1e-3 * abs(loss):
         raise ValueError("X_valid does not hold the validation rows, in their order.")
+    if not recording.inexact.any():
+        return run
+    exact = recording.with_rows(list(fold.trees.staged(data, fold.prefixes)), recording.targets)
+    exact.scoring, exact.tests = recording.scoring, recording.tests
+    exact.inexact = np.zeros(len(exact), dtype=bool)
+    return replace(run, recording=exact)

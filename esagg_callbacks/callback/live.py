@@ -21,12 +21,13 @@ from ..core.loss.parity import fold_scores, reproduces_log, scoring_like
 from ..core.loss.scoring import Objective
 from ..core.loss.targets import Targets, join_targets
 from ..core.options import Options
-from ..exceptions import warn
+from ..exceptions import UnsupportedError, warn
 from ..model.run import Fold, Run
 from ..operations.replay import prepare_test
 from ..recording.online import OnlineStore
 from ..recording.public import Recording
 from ..recording.stores import FullStore
+from ..trees import blend_mark
 from ..trees.protocol import Prefix, Trees
 from .base import Callback
 from .belonging import require_same_rows, with_labels_of
@@ -153,6 +154,29 @@ class LiveCallback(Callback):
             }
             self._configure(arguments)
             self._finished = run
+
+    def _require_in_place(self, is_cv: bool, has_stopper: bool) -> None:
+        if self.in_place and is_cv:
+            raise UnsupportedError(
+                "cv returns no one model, so in_place=True is not possible. Leave it out, and "
+                "call the callback's aggregate."
+            )
+        if self.in_place and has_stopper:
+            raise UnsupportedError(
+                "With in_place=True the callback does the stopping, and the framework's own early "
+                "stopping would cut the blend short. Remove that, and pass stop=Patience(rounds)."
+            )
+
+    def _final_blend(self) -> tuple[Any, str] | None:
+        """The tapered trees and their mark. No failure here may cost the user the finished run."""
+        self._finish()
+        try:
+            (member,) = self.aggregate().members
+            pairs = zip(member.rounds.tolist(), member.weights.tolist(), strict=True)
+            return member.tapered, blend_mark.write({r: weight for r, weight in pairs if weight})
+        except Exception as error:
+            warn(f"The model is left as early stopping leaves it, and is not the blend: {error}")
+            return None
 
     def _read_run(self, fitted: Any, X_valid: Any) -> Run:
         """Looking changes nothing about how the run goes on."""

@@ -36,7 +36,7 @@ def from_summary(
     member, *other_folds = model.members
     trees = member.trees
     if fitted is not None:
-        require_own_model(fitted, trees)
+        require_own_model(fitted, trees, member.prefixes)
     if is_default and y is None:
         return model
     if X is None or (y is None and trees.carried(X).y is None) or other_folds:

@@ -27,6 +27,7 @@ _OPTIONS = {
     "X_test": "Features to predict for `test_predictions` and `report`. They influence nothing.",
     "test_offset": "The offset of `X_test`.",
     "valid_name": "Which validation set gives the weights, where there are several.",
+    "in_place": "Make the booster or wrapper that the framework returns the blend itself.",
     "online": "Keep a few running averages instead of every checkpoint.",
     "memory_limit": "Bytes of recorded margins. Reaching it thins the checkpoints.",
     "verbose": "Log each checkpoint, or every n-th, to the `esagg_callbacks` logger.",

@@ -82,6 +82,11 @@ class AggregatedBooster:
         distinct, places = np.unique(given, return_inverse=True)
         summed = np.bincount(places, shares("weights", weights, len(given)))
         trees = trees_of(booster)
+        if trees.blended and summed[distinct < trees.n_rounds].any():
+            raise UnsupportedError(
+                "This model is a blend already (in_place=True), so these weights would taper it "
+                "twice. Use it as it is, or call the callback's aggregate."
+            )
         held = (summed > 0) | (distinct <= trees.n_rounds)
         member = Member(trees, list(map(trees.prefix, distinct[held].tolist())), summed[held])
         self._assemble(Contents([member], Options(blend=blend).blend, distinct, summed))

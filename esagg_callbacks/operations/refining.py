@@ -114,6 +114,9 @@ def as_aggregate(model: object, train: Given, valid: Given, options: Options) ->
     trees = _adapted(trees_of(model), train, valid)
     trees.require_free_leaves()
     RowSet.read("valid", valid, trees)  # for its messages, which name our arguments
+    if trees.blended:
+        prefixes, weights = list(map(Prefix, trees.blended)), np.array([*trees.blended.values()])
+        return assemble(Contents([Member(trees, prefixes, weights, is_tapered=True)]))
     if trees.rescales_rounds:  # its first rounds never were a model, but they may serve as one
         trees = trees.scaled(np.ones(trees.n_rounds))
     # `memory_limit` is for the leaf numbers, and `max_rounds` is applied to both paths alike.

@@ -21,7 +21,7 @@ from ..core.loss.parity import scoring_like
 from ..core.loss.scoring import Objective, Scoring
 from ..core.loss.targets import Targets
 from ..core.options import Options
-from ..exceptions import FeatureError
+from ..exceptions import FeatureError, warn
 from ..model.run import Fold, Run
 from ..recording.public import Recording
 from ..trees.protocol import Facts, Trees, checked_link
@@ -148,6 +148,11 @@ def replay(
     """
     trees, total = rows.trees, rows.trees.n_rounds
     trees.prefix(1)  # refuses a model that has no earlier states
+    if trees.blended:
+        warn(
+            "This model is a blend already (in_place=True), and its taper is tapered again. For "
+            "other options on the run's own checkpoints, call the callback's aggregate."
+        )
     facts = rows.first(ValidationRows.trained_facts, options.loss)
     trees = trees.having(objective=facts.objective, schema=facts.schema)
     counts = partial(rows.total, ValidationRows.class_counts, max(facts.outputs, 2))

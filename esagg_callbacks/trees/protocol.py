@@ -76,6 +76,7 @@ class Trees(ABC):
     could_be_custom = False  # a custom objective would have left the same record
     cut_short = False  # early stopping has removed the rounds after the best
     rescales_rounds = False  # DART: a prefix of the final model is not an earlier model
+    blended: Mapping[int, float] = {}  # the checkpoints' weights that `in_place` has applied
 
     @classmethod
     @abstractmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -68,6 +68,7 @@ class LightGBMCallback(LiveCallback):
     def __init__(
         self,
         *,
+        in_place: bool = False,
         schedule: ScheduleLike = None,
         stop: StopLike = "auto",
         weighting: Weighting = "auto",
@@ -88,6 +89,12 @@ class LightGBMCallback(LiveCallback):
         self.order = 25  # after logging, and before early stopping, which would hide a round
 
     def __call__(self, env: Any) -> None:
+        if self._take_in(env):
+            self._log_stop(self._progress)
+            self._end(env, lgb.callback.EarlyStopException(*self._best))
+
+    def _take_in(self, env: Any) -> bool:
+        """Whether the run is to end here."""
         if env.iteration == env.begin_iteration:
             with self._starting():
                 self._start(env)
@@ -101,16 +108,30 @@ class LightGBMCallback(LiveCallback):
         # LightGBM's own early stopping runs after us, and names the best round itself.
         others = [(min(s.best_iter), s.stopping_rounds) for s in self._stoppers if s.best_iter]
         at_cap = last and self._patience is not None and not dart and not others
-        stopping = self._recorder.should_stop or at_cap
+        stopping = self._recorder.should_stop or at_cap or (last and self.in_place)
         ending = stopping or any(last or env.iteration - best >= wait for best, wait in others)
         if ending or last:
             self._hold_last()
         # When any callback stops a run, LightGBM deletes the trees after the best round.
         if self._cuts and (ending or (scheduled and self._strangers)):
             self._folds[0].keep_trees()
-        if stopping:
-            self._log_stop(self._progress)
-            raise lgb.callback.EarlyStopException(*self._best)
+        return bool(stopping)
+
+    def _end(self, env: Any, stop: Any) -> NoReturn:
+        if self.in_place and (blend := self._final_blend()):
+            trees, mark = blend
+            env.model.model_from_string(str(trees.text.marked(mark)))
+            stop.best_iteration = trees.n_rounds - 1
+        raise stop
+
+    def _ending_in_place(self, callback: Any, env: Any) -> None:
+        """Call one of the user's, which would otherwise stop the run without our hearing of it."""
+        try:
+            callback(env)
+        except lgb.callback.EarlyStopException as stop:
+            if self._env.iteration < env.iteration:
+                self._take_in(env)
+            self._end(env, stop)
 
     def _start(self, env: Any) -> None:
         self._env, self._best = env, (env.iteration, env.evaluation_result_list)
@@ -158,6 +179,17 @@ class LightGBMCallback(LiveCallback):
         self._stoppers: list[Any] = [each for each in callbacks if isinstance(each, own[0])]
         self._strangers = any(type(each) not in own for each in callbacks)
         self._cuts = not is_cv and not call["keep_training_booster"]
+        self._require_in_place(is_cv, bool(self._stoppers))
+        if self.in_place and not self._cuts:
+            raise UnsupportedError(
+                "A blend cannot be trained further by update, so in_place=True does not go with "
+                "keep_training_booster=True. To go on from it, pass it as init_model."
+            )
+        if self.in_place:
+            call["callbacks_after_iter"][:] = [
+                each if each is self else partial(self._ending_in_place, each)
+                for each in call["callbacks_after_iter"]
+            ]
         mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
         self._follow(facts, outline, call["feval"], mislabelled)
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ...trees import blend_mark
+
 _END = "end of trees\n"
 _SCALED = re.compile(r"(\n(?:leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff))=(.*)")
 
@@ -57,7 +59,12 @@ class ModelText:
         per_tree = np.repeat(factors, self.trees_per_round).tolist()
         trees = tuple(map(scale_tree, self.trees, per_tree))
         tail = re.sub(r"\[boosting: \w+\]", "[boosting: gbdt]", self.tail)
+        tail = blend_mark.PATTERN.sub("", tail)
         return ModelText(self.head.replace("\naverage_output", ""), trees, tail)
+
+    def marked(self, mark: str) -> ModelText:
+        """Only parameters survive saving, and this one is read by the command line alone."""
+        return replace(self, tail=self.tail.replace("\n[valid: ]", f"\n[valid: {mark}]"))
 
     def with_categories(self, categories: list[list[Any]]) -> ModelText:
         before = self.tail.rpartition("\npandas_categorical:")[0]

@@ -17,6 +17,7 @@ from ...core.loss.scoring import Objective
 from ...core.loss.targets import Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
+from ...trees import blend_mark
 from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees, require_equal
 from ...trees.schema import Schema
@@ -97,6 +98,7 @@ class LightGBMTrees(Trees):
             trees.n_rounds,
             -1,
         )
+        trees.blended = blend_mark.read(trees.outline.parameters.get("valid"), trees.n_rounds)
         trees.balanced_classes = class_weight == "balanced"
         return trees.having(objective=objective).with_labels(labels)
 

@@ -13,6 +13,7 @@ from ...core.checks import Array
 from .library import xgb
 
 Document = dict[str, Any]
+BLEND_MARK = "esagg_blend"  # an attribute
 
 
 def read(booster: xgb.Booster) -> Document:
@@ -24,7 +25,7 @@ def read(booster: xgb.Booster) -> Document:
     weights = outer.pop("weight_drop", None) or inner["model"].pop("weight_drop", [])
     for tree, weight in zip(inner["model"]["trees"], weights, strict=False):
         scale_tree(tree, weight)
-    for stale in ("best_iteration", "best_score", "best_ntree_limit"):
+    for stale in ("best_iteration", "best_score", "best_ntree_limit", BLEND_MARK):
         learner["attributes"].pop(stale, None)
     return document
 

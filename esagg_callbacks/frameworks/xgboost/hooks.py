@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -33,9 +34,10 @@ from ...core.options import MEMORY_LIMIT
 from ...core.weights.rules import Weighting
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Facts, Prefix, Trees, checked_link
-from .document import dart_weights
+from .document import BLEND_MARK, dart_weights
 from .features import schema_of, with_categories_of
 from .library import xgb
+from .retraining import tree_settings
 from .scoring import (
     Config,
     config_of,
@@ -94,6 +96,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         self,
         valid: xgb.DMatrix | None = None,
         *,
+        in_place: bool = False,
         schedule: ScheduleLike = None,
         stop: StopLike = "auto",
         weighting: Weighting = "auto",
@@ -140,11 +143,28 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         if self._started and self._model is self._owner:
             if self._round() > self._progress.round:
                 self._step()  # a stopper listed before us hid the last round
-            if self._patience is not None and self._stopper is None:
+            if (self._patience is not None or self.in_place) and self._stopper is None:
                 self._name_best_round()
-            self._finish()
+            if self.in_place:
+                model = self._blend_of(model)
+            else:
+                self._finish()
         self._owner = None
         return model
+
+    def _blend_of(self, booster: xgb.Booster) -> xgb.Booster:
+        """With the run's parameters, and a `best_iteration` that takes in all of its trees."""
+        if (blend := self._final_blend()) is None:
+            return booster
+        trees, mark = blend
+        native, config = trees.export(), json.loads(booster.save_config())
+        learner = config["learner"]
+        learner["gradient_booster"] = tree_settings(learner)
+        learner["learner_train_param"]["booster"] = "gbtree"  # DART's weights are in the leaves
+        native.load_config(json.dumps(config))
+        native.set_attr(best_iteration=str(trees.n_rounds - 1), **{BLEND_MARK: mark})
+        native.set_attr(best_score=booster.attr("best_score"))
+        return native
 
     def _name_best_round(self) -> None:
         """As XGBoost's own early stopping does."""
@@ -160,7 +180,9 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         call = training_locals(
             "xgboost.training", "train cv", names + ("metrics folds" if is_cv else "evals")
         )
-        train = call["dtrain"]
+        stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
+        self._stopper, train = next(stoppers, None), call["dtrain"]
+        self._require_in_place(is_cv, self._stopper is not None)
         if is_cv:
             self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
             choose_validation(["train", "test"], lambda i: i == 0, self.valid_name, _HOW)
@@ -209,9 +231,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
 
     def _follow(self, config: Config, call: dict[str, Any], own_link: Link) -> None:
         """Settle on the metric: the user's, else the one that early stopping would follow."""
-        stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
-        self._stopper = stopper = next(stoppers, None)
-        logged = list(self._evals_log.get(self._name, {}))
+        stopper, logged = self._stopper, list(self._evals_log.get(self._name, {}))
         builtin = [metric["name"] for metric in config["metrics"]]
         name = self._logged_name = (stopper and stopper.metric_name) or (
             logged or builtin or [None]

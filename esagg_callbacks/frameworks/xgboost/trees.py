@@ -13,6 +13,7 @@ from ...core.checks import Array
 from ...core.loss.metrics import Metric
 from ...core.loss.targets import Targets
 from ...exceptions import FeatureError, UnsupportedError
+from ...trees import blend_mark
 from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Trees, require_equal
 from ...trees.schema import Schema
@@ -96,6 +97,7 @@ class XGBoostTrees(Trees):
             booster.attr("best_iteration") == str(trees.n_rounds - 1) and trees.n_rounds < planned
         )
         trees.could_be_custom = booster is fitted and facts.objective.name == "reg:squarederror"
+        trees.blended = blend_mark.read(booster.attr(document.BLEND_MARK), trees.n_rounds)
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
             weights = document.dart_weights(booster)
             trees.rescales_rounds = weights is not None and bool((weights != 1).any())
