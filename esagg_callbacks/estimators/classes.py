@@ -59,6 +59,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     booster_ : AggregatedBooster
+    feature_importances_ : array of shape (features,), which sums to 1
     n_features_in_, feature_names_in_, classes_ : as in scikit-learn
 
     Examples
@@ -112,6 +113,11 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({k: v for k, v in checked_state(state).items() if k != "version"})
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self, "booster_")
+        return self.booster_.feature_importances_
 
     def _classes(self, y: Array) -> Array | None:
         return None

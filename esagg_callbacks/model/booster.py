@@ -23,6 +23,7 @@ from ..reporting.report import Report
 from ..trees.protocol import Prefix, Trees, require_equal
 from ..trees.registry import trees_of
 from ..trees.tables import as_table
+from . import explaining
 from .distillation import train_student
 from .file import KIND, Contents, decode, encode, from_bytes, to_bytes
 from .member import Member
@@ -65,6 +66,7 @@ class AggregatedBooster:
     ----------
     rounds, weights : arrays of shape (checkpoints,)
     members : tuple, one for each trained model that has weight
+    feature_importances_ : array of shape (features,), which sums to 1
     recording : Recording or None. Never saved or pickled.
     test_predictions : what `predict(X_test)` gives, or None. Never saved or pickled.
     fidelity : for a distilled model, how far it is from its teacher; otherwise None.
@@ -129,6 +131,11 @@ class AggregatedBooster:
         if self.facts.classes is None:
             raise AttributeError(f"The objective {self.facts.objective.name!r} has no classes.")
         return self.facts.classes
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each member's importances under its weights, averaged by share."""
+        return explaining.importances(self.members)
 
     @property
     def n_threads(self) -> int | None:
@@ -240,6 +247,30 @@ class AggregatedBooster:
             return (p > 0.5).astype(int)
         return self.classes_[(p > 0.5).astype(int) if p.ndim == 1 else p.argmax(axis=1)]
 
+    def _require_one_sum(self) -> None:
+        if not self._is_one_sum:
+            raise UnsupportedError(
+                f"blend={self.blend!r} averages after the link, which no sum of trees can do. "
+                "Aggregate with blend='margin', or use distill."
+            )
+
+    @documented
+    def shap_values(self, X: Features) -> Array:
+        """Explain each row's margin with the frameworks' own Tree SHAP, mixed frameworks too.
+
+        Returns
+        -------
+        An array of shape (rows, features + 1), or (rows, outputs, features + 1). The last column
+        is the expected margin, so the values add up to `predict(X, raw=True)` less any offset.
+
+        Examples
+        --------
+        >>> model.shap_values(X_valid[:3]).shape
+        (3, 11)
+        """
+        self._require_one_sum()
+        return explaining.shap_values([(m.tapered, m.share) for m in self.members], X)
+
     def to_native(self) -> Any:
         """Convert to one plain model that predicts the same and needs nothing of ours.
 
@@ -251,11 +282,7 @@ class AggregatedBooster:
         --------
         >>> native = model.to_native().save_model("model.txt")
         """
-        if not self._is_one_sum:
-            raise UnsupportedError(
-                f"blend={self.blend!r} averages after the link, which no sum of trees can do. "
-                "Aggregate with blend='margin', or use distill."
-            )
+        self._require_one_sum()
         try:
             return (
                 self._native_parts[0][0] if len(self._native_parts) == 1 else _merge(self.members)

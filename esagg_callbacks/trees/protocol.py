@@ -152,6 +152,14 @@ class Trees(ABC):
         """A new model with this one's link and constraints, fitted to `margins`."""
         raise UnsupportedError(f"{self.framework} cannot train a student.")
 
+    def importances(self, by_round: Array) -> Array:
+        """Of each feature in a scaled model, in any unit. `by_round` is what each round counts."""
+        raise UnsupportedError(f"{self.framework} has no feature importances.")
+
+    def shap_values(self, data: Converted) -> Array:
+        """For each row and output, one value for each feature and then the expected margin."""
+        raise UnsupportedError(f"{self.framework} has no SHAP values.")
+
     def leaves(self, rounds: int) -> Leaves[Trees]:
         """Of the first `rounds`."""
         raise UnsupportedError(f"{self.framework} does not show its leaves.")

@@ -91,7 +91,8 @@ class Schema:
         """`X` with the model's columns in the model's order: a frame by name, else by position."""
         table = as_table(X)
         if table.names is not None and self.names is not None and table.names != self._name_list:
-            table = self._by_name(table, table.names, self.names)
+            places = self._places_among(table.names)
+            table = table if places is None else table.select(places)
         if len(table.shape) != 2:
             raise FeatureError(
                 f"X must have shape (rows, {self.count}), got {table.shape}. "
@@ -100,18 +101,27 @@ class Schema:
         self.check_count(table.shape[1])
         return table
 
+    def places_of(self, other: Schema) -> Array:
+        """The positions here of the columns of `other`."""
+        if self.names is None or other.names is None:
+            other.check_count(self.count)
+            return np.arange(self.count)
+        return np.array(other._places_among(list(self.names)) or range(self.count))
+
     @cached_property
     def _name_list(self) -> list[str]:
         return list(self.names or ())
 
-    def _by_name(self, table: Table, given: list[Any], names: Sequence[str]) -> Table:
+    def _places_among(self, given: list[Any]) -> list[int] | None:
+        """Where each column lies among the `given` names. None if they stay as they are."""
+        names = self._name_list
         if "" not in names:  # CatBoost calls a column without a name by its number
             given = [place if name == "" else name for place, name in enumerate(given)]
         options = []
         for spell in _SPELLINGS:
             found, wanted = list(map(spell, given)), list(map(spell, names))
             if found == wanted:
-                return table
+                return None
             places = {name: place for place, name in enumerate(found)}
             missing = [n for n, key in zip(names, wanted, strict=True) if key not in places]
             options.append(missing)
@@ -119,10 +129,10 @@ class Schema:
                 continue
             if len(places) < len(found) and (twice := [n for n in wanted if found.count(n) > 1]):
                 raise FeatureError(f"X has more than one column named {twice}.")
-            return table.select([places[name] for name in wanted])
+            return [places[name] for name in wanted]
         missing = min(options, key=len)
         if missing == list(map(str, range(self.count))):
-            return table  # numbers are what some frameworks make up for unnamed features
+            return None  # numbers are what some frameworks make up for unnamed features
         raise FeatureError(f"X lacks the columns {missing}, which the model was trained on.")
 
     def settled_by(self, table: Table) -> Schema:

@@ -117,7 +117,7 @@ def test_the_wrapper_is_the_blend(live_framework, task):
     assert clone(callback).in_place and copy.deepcopy(callback).in_place
 
 
-@pytest.mark.skipif(XGBOOST < (2, 2), reason="its wrappers lack scikit-learn's tags")
+@pytest.mark.skipif(XGBOOST < (2, 2), reason="its wrapper predates scikit-learn's tags")
 def test_a_search_scores_and_keeps_blends():
     data = make_data()
     wrapper = learner("xgboost", callbacks=[esagg.XGBoostCallback(in_place=True)])

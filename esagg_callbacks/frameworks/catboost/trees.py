@@ -295,6 +295,17 @@ class CatBoostTrees(Trees):
         model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
         return CatBoostTrees(_serialized(model), self.facts)
 
+    def importances(self, by_round: Array) -> Array:
+        """CatBoost keeps no gains. This measure is read off the leaves, which have the weights."""
+        options = {"type": "PredictionValuesChange", "thread_count": self.threads or -1}
+        return np.nan_to_num(self.native.get_feature_importance(**options))
+
+    def shap_values(self, data: Converted) -> Array:
+        if data.features is None:
+            return np.empty(0)
+        options = {"type": "ShapValues", "thread_count": self.threads or -1}
+        return np.asarray(self.native.get_feature_importance(data.features, **options))
+
     def leaves(self, rounds: int) -> Leaves[Trees]:
         if self._leaf_size != self.facts.outputs:
             raise UnsupportedError(

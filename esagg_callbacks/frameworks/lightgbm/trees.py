@@ -27,7 +27,7 @@ from .datasets import carried_by, dataset_features
 from .features import native_input, schema_of, stored_categories, to_matrix
 from .leaves import read_tree, write_tree
 from .library import lgb
-from .model_text import ModelText, scale_tree
+from .model_text import ModelText, field, scale_tree
 from .retraining import categorical_places, retrain
 from .scoring import (
     as_trained,
@@ -248,6 +248,19 @@ class LightGBMTrees(Trees):
             for tree in text.trees
         ]
         return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
+
+    def importances(self, by_round: Array) -> Array:
+        total = np.zeros(self.facts.schema.count)
+        for tree, weight in zip(self.text.trees, by_round.repeat(self.facts.outputs), strict=True):
+            gains = np.array(field(tree, "split_gain"), float)
+            np.add.at(total, np.array(field(tree, "split_feature"), int), weight * gains)
+        return total
+
+    def shap_values(self, data: Converted) -> Array:
+        if self.extrapolates:
+            raise UnsupportedError("LightGBM has no SHAP values for linear trees (linear_tree).")
+        rows = data.features.toarray() if is_sparse(data.features) else data.features
+        return self._call(self.native, rows, pred_contrib=True)
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
         text = self.text.scaled(np.ones(rounds))

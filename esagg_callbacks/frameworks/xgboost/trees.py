@@ -269,6 +269,27 @@ class XGBoostTrees(Trees):
             document.extend(first, forest)
         return self._from_document(models[0])
 
+    def importances(self, by_round: Array) -> Array:
+        forest, total = (
+            document.forest(document.read(self.native)),
+            np.zeros(self.facts.schema.count),
+        )
+        weights = by_round.repeat(np.diff(forest["iteration_indptr"]))
+        for tree, weight in zip(forest["trees"], weights, strict=True):
+            splits = np.array(tree["left_children"]) >= 0
+            gains = np.array(tree["loss_changes"])[splits]
+            np.add.at(total, np.array(tree["split_indices"])[splits], weight * gains)
+        return total
+
+    def shap_values(self, data: Converted) -> Array:
+        if not (rows := data.features.num_row()):
+            return np.empty(0)
+        values = self.native.predict(data.features, pred_contribs=True, validate_features=False)
+        values = values.reshape(rows, self.facts.outputs, -1).astype(float)
+        if (offset := data.features.get_base_margin()).size:  # XGBoost counts it as expected
+            values[..., -1] -= offset.reshape(rows, -1)
+        return values
+
     def leaves(self, rounds: int) -> Leaves[Trees]:
         model = document.read(self.native)
         forest = document.forest(model)
