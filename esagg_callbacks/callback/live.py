@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
+from ..core.checkpoints.folds import FoldRows
 from ..core.checkpoints.recorder import Checkpoint, Recorder, capacity_within, merged
 from ..core.checkpoints.stopping import Progress, for_metric
 from ..core.checks import Array
@@ -39,6 +40,7 @@ class LiveCallback(Callback):
     _name: str  # of the validation set
     _fold_targets: list[Targets]  # `cv` has several folds; any other run has one
     _shares: list[float]  # of each fold in the model
+    _fold_rows: FoldRows | None
 
     @abstractmethod
     def _round(self) -> int: ...
@@ -207,6 +209,7 @@ class LiveCallback(Callback):
         recording = self._recording(extras, store)
         if len(recording) > len(checkpoints):
             recording = recording.select(np.arange(len(checkpoints)))
+        recording.fold_rows = self._fold_rows
         return Run.of(recording, folds)
 
     def _prefixes(self, trees: Trees, fold: int, checkpoints: list[Checkpoint]) -> list[Prefix]:

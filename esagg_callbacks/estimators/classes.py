@@ -60,6 +60,7 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
     ----------
     booster_ : AggregatedBooster
     feature_importances_ : array of shape (features,), which sums to 1
+    oof_predictions : with `cv`, those of `booster_`: values or probabilities. Otherwise None.
     n_features_in_, feature_names_in_, classes_ : as in scikit-learn
 
     Examples
@@ -118,6 +119,11 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> Array:
         check_is_fitted(self, "booster_")
         return self.booster_.feature_importances_
+
+    @property
+    def oof_predictions(self) -> Array | None:
+        check_is_fitted(self, "booster_")
+        return self.booster_.oof_predictions
 
     def _classes(self, y: Array) -> Array | None:
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checkpoints.folds import FoldRows
 from ..core.checks import Array, flat_column
 from ..core.loss.targets import make_targets
 from ..trees.registry import plugin_named
@@ -43,6 +44,7 @@ class Data:
     labels: Array | None
     splits: list[tuple[Part, Part]] = field(init=False)  # (training, validation)
     everything: Part = field(init=False)
+    fold_rows: FoldRows | None = field(init=False, default=None)
 
     @property
     def classes(self) -> int:
@@ -75,6 +77,8 @@ class Data:
             return splits.with_every_class(part, self.classes)
 
         self.splits = [(for_training(train), valid) for train, valid in splits.usable(found)]
+        if cv is not None:
+            self.fold_rows = FoldRows([valid.places for _, valid in self.splits], len(y))
         self.everything = for_training(rows.followed_by(given[0]) if given else rows)
 
     def rows_for(

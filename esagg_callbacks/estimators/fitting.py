@@ -103,6 +103,7 @@ def fit_portfolio(
     results = in_parallel(_train_in_time, tasks, "Training")
     trained = [(trainer, each) for (trainer, _), each in zip(pairs, results, strict=True) if each]
     run = _joined([each.run for _, each in trained])
+    run.recording.fold_rows = data.fold_rows
     validated = from_run(run, options, weights := options.weights(run.recording))
     if not refit:
         return validated

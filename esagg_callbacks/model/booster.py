@@ -27,6 +27,7 @@ from . import explaining
 from .distillation import train_student
 from .file import KIND, Contents, decode, encode, from_bytes, to_bytes
 from .member import Member
+from .out_of_fold import out_of_fold
 from .run import Run
 
 NOT_RECORDED = (
@@ -69,6 +70,8 @@ class AggregatedBooster:
     feature_importances_ : array of shape (features,), which sums to 1
     recording : Recording or None. Never saved or pickled.
     test_predictions : what `predict(X_test)` gives, or None. Never saved or pickled.
+    oof_predictions : after cross-validation, a prediction for each row, in the rows' order, by
+        trees and weights from the other folds. NaN if no fold validated it. Never saved or pickled.
     fidelity : for a distilled model, how far it is from its teacher; otherwise None.
 
     Examples
@@ -152,6 +155,20 @@ class AggregatedBooster:
     def test_predictions(self) -> Array | None:
         blended = self.origin.test_blend
         return None if blended is None else self._output(blended, raw=False)
+
+    @cached_property
+    def _out_of_fold(self) -> Array | None:
+        blends = self.origin.blends
+        totals = {b.recording.fold_rows and b.recording.fold_rows.total for b in blends}
+        if len(totals) != 1 or None in totals:
+            return None
+        return np.sum([b.share * out_of_fold(b, self.facts.objective) for b in blends], axis=0)
+
+    @property
+    def oof_predictions(self) -> Array | None:
+        if (blended := self._out_of_fold) is None:
+            return None
+        return np.where(np.isnan(blended), np.nan, self._output(blended, raw=False))
 
     def _output(self, blended: Array, raw: bool) -> Array:
         link = self.facts.objective.link

@@ -131,6 +131,8 @@ class Recording(Checkpoints):
         joined.paths = np.concatenate([p.paths + s for p, s in zip(parts, starts, strict=True)])
         joined.classes = next((part.classes for part in parts if part.classes is not None), None)
         joined.tests = tests
+        if (rows := parts[0].fold_rows) and all(rows.equals(part.fold_rows) for part in parts):
+            joined.fold_rows = rows
         if all(part._losses is not None and part.scoring.loss == scoring.loss for part in parts):
             joined._losses = np.concatenate([part.losses for part in parts])
         return joined

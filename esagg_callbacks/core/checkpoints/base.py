@@ -15,6 +15,7 @@ from ..loss.metrics import Metric
 from ..loss.scoring import Scoring
 from ..loss.targets import Targets
 from . import sums
+from .folds import FoldRows
 
 C = TypeVar("C", bound="Checkpoints")
 
@@ -28,6 +29,7 @@ class Checkpoints:
 
     classes: Array | None = None
     cut_short = False  # early stopping has removed the trees after the last checkpoint
+    fold_rows: FoldRows | None = None  # after cross-validation
     running_losses: Array | None = None  # of the blend up to each checkpoint, where they are kept
     # Whether each lies on a second path, which goes through the trees of the path before it.
     on_second_path: Array | None = None
@@ -116,7 +118,7 @@ class Checkpoints:
         other = copy.copy(self)
         other.margins, other.targets, other.n_rows = margins, targets, len(targets)
         other.scoring = self.scoring.for_other_rows()
-        other.tests = other._losses = other._scores = None
+        other.tests = other.fold_rows = other._losses = other._scores = None
         return other
 
     def take(self: C, rows: Array) -> C:

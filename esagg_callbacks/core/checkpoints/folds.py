@@ -1,11 +1,24 @@
-"""How the models of cross-validation share the aggregate."""
+"""Cross-validation: which rows its folds have validated, and how they share the aggregate."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..checks import Array
+
+
+class FoldRows(NamedTuple):
+    """Where each fold's validation rows, which a recording holds in turn, lie among all rows."""
+
+    places: Sequence[Array] | None  # None if they cannot be told
+    total: int
+
+    def equals(self, other: FoldRows | None) -> bool:
+        ours, theirs = self.places or [], (other and other.places) or []
+        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def fold_shares(splits: Sequence[tuple[Any, Any]]) -> list[float]:

@@ -18,7 +18,7 @@ from ...callback.inspection import (
     training_locals,
 )
 from ...callback.live import LiveCallback
-from ...core.checkpoints.folds import fold_shares
+from ...core.checkpoints.folds import FoldRows, fold_shares
 from ...core.checkpoints.recorder import Checkpoint
 from ...core.checkpoints.schedules import ScheduleLike
 from ...core.checkpoints.stopping import StopLike
@@ -142,7 +142,7 @@ class LightGBMCallback(LiveCallback):
             first.free_network()  # left open, it would hang this worker's next training run
             raise UnsupportedError(DISTRIBUTED)
         dart = outline.parameters["boosting"] == "dart"
-        names = "feval callbacks_after_iter" + " keep_training_booster" * (not is_cv)
+        names = "train_set feval callbacks_after_iter" + " keep_training_booster" * (not is_cv)
         call = training_locals("lightgbm.engine", "train cv", names)
         fit = caller_locals("lightgbm.sklearn", "fit", "self X train_set") or {}
         if fit.get("train_set") is not first.train_set:  # a wrapper's callback runs this training
@@ -165,10 +165,9 @@ class LightGBMCallback(LiveCallback):
         if facts.needs_offset and contents[0].offset is None:
             raise ValueError("The training set has an init_score, but the validation set has none.")
         self._folds = [LiveFold(booster, place, dart, facts) for booster in boosters]
-        splits = [
-            (b.train_set.used_indices, s.used_indices) for b, s in zip(boosters, sets, strict=True)
-        ]
-        self._shares = fold_shares(splits) if is_cv else [1.0]
+        self._shares, self._fold_rows = [1 / len(boosters)] * len(boosters), None
+        if is_cv:
+            self._place_folds(boosters, sets, call["train_set"].num_data())
 
         own = [
             type(lgb.early_stopping(1)),
@@ -192,6 +191,15 @@ class LightGBMCallback(LiveCallback):
             ]
         mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
         self._follow(facts, outline, call["feval"], mislabelled)
+
+    def _place_folds(self, boosters: list[Any], sets: list[Any], total: int) -> None:
+        trained, validated = (
+            [each.used_indices for each in part] for part in ([b.train_set for b in boosters], sets)
+        )
+        self._fold_rows = FoldRows(None, total)
+        if None not in (*trained, *validated):  # `fpreproc` may have made new Datasets
+            self._shares = fold_shares(list(zip(trained, validated, strict=True)))
+            self._fold_rows = FoldRows(list(map(np.array, validated)), total)
 
     def _choose_set(self, booster: lgb.Booster, fit: dict[str, Any], dart: bool) -> int:
         names, sets = list(booster.name_valid_sets), list(booster.valid_sets)

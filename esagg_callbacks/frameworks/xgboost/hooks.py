@@ -36,6 +36,7 @@ from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Facts, Prefix, Trees, checked_link
 from .document import BLEND_MARK, dart_weights
 from .features import schema_of, with_categories_of
+from .folds import SPLITTING, fold_rows, splits_of
 from .library import xgb
 from .retraining import tree_settings
 from .scoring import (
@@ -61,15 +62,6 @@ _HOW = "evals=[(valid, 'valid')], or eval_set= to a scikit-learn estimator"
 
 def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
     return np.asarray(booster.predict(data, output_margin=True, validate_features=False))
-
-
-def _fold_shares(folds: Any, data: xgb.DMatrix, count: int) -> list[float]:
-    """`folds` is what `cv` takes: None, a splitter, pairs of rows, or each fold's test rows."""
-    if hasattr(folds, "split"):
-        folds = list(folds.split(X=np.arange(data.num_row()), y=data.get_label()))
-    if folds is None or np.ndim(folds[0][0]) == 0:
-        return [1 / count] * count
-    return fold_shares(folds)
 
 
 @public
@@ -178,7 +170,9 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         self._model, self._evals_log, is_cv = model, log, hasattr(model, "cvfolds")
         names = "params dtrain obj maximize callbacks custom_metric "
         call = training_locals(
-            "xgboost.training", "train cv", names + ("metrics folds" if is_cv else "evals")
+            "xgboost.training",
+            "train cv",
+            names + (f"metrics fpreproc {SPLITTING}" if is_cv else "evals"),
         )
         stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
         self._stopper, train = next(stoppers, None), call["dtrain"]
@@ -186,12 +180,11 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         if is_cv:
             self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]
             choose_validation(["train", "test"], lambda i: i == 0, self.valid_name, _HOW)
-            self._name, self._shares = "test", _fold_shares(call["folds"], train, len(self._folds))
+            self._name, self._shares = "test", fold_shares(splits := splits_of(call))
+            self._fold_rows = fold_rows(call, splits, [data for _, data in self._folds])
         else:
-            self._folds, self._shares = (
-                [(model, self._choose_set(call["evals"] or [], train))],
-                [1.0],
-            )
+            self._folds = [(model, self._choose_set(call["evals"] or [], train))]
+            self._shares, self._fold_rows = [1.0], None
         booster, valid = self._folds[0]
         config, contents = config_of(booster), [dmatrix_contents(data) for _, data in self._folds]
         if contents[0].y is None:
