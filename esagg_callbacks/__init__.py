@@ -73,6 +73,8 @@ _HOMES = {
     "frameworks.catboost.hooks": "CatBoostCallback",
     "frameworks.lightgbm.hooks": "LightGBMCallback",
     "frameworks.xgboost.hooks": "XGBoostCallback",
+    # Not in __all__, since it needs XGBoost. Pickles of `to_sklearn()` may name it.
+    "frameworks.xgboost.labelled": "LabelledXGBClassifier",
     "model.booster": "AggregatedBooster",
     "operations.aggregating": "aggregate",
     "operations.combining": "average combine",
@@ -86,10 +88,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "dask":
             return import_module(".dask", __name__)
-        if name not in __all__:
+        home = next((home for home, names in _HOMES.items() if name in names.split()), None)
+        if home is None and name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = next((home for home, names in _HOMES.items() if name in names.split()), "exceptions")
-        globals()[name] = getattr(import_module(f".{home}", __name__), name)
+        globals()[name] = getattr(import_module(f".{home or 'exceptions'}", __name__), name)
         return globals()[name]
 
     def _find_old_module(name: str, *_: object) -> ModuleSpec | None:

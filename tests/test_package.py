@@ -94,6 +94,8 @@ def test_a_framework_is_imported_only_in_its_own_folder():
 
 def test_no_module_sets_the_private_attributes_of_anothers_objects():
     for module in MODULES:
+        if module.endswith(".wrapper"):  # the frameworks offer no other way; see docs/code-map.md
+            continue
         own = {n.attr for n in nodes(module, ast.Attribute) if ast.unparse(n.value) == "self"}
         for node in nodes(module, ast.Attribute):
             if isinstance(node.ctx, ast.Store) and re.match("_[a-z]", node.attr):

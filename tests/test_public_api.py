@@ -21,7 +21,7 @@ import esagg_callbacks as esagg
 ROOT = Path(__file__).parents[1]
 METHODS = {
     "AggregatedBooster": "predict predict_proba predict_label to_native native_input distill "
-    "shap_values report save load",
+    "to_sklearn shap_values report save load",
     "Recording": "add weights blend report save load",
     "LightGBMCallback": "aggregate",
     "AggregatedRegressor": "fit predict",

@@ -21,7 +21,7 @@ from ..recording.public import Recording
 from ..reporting.comparison import Weighted
 from ..reporting.report import Report
 from ..trees.protocol import Prefix, Trees, require_equal
-from ..trees.registry import trees_of
+from ..trees.registry import plugin_named, trees_of
 from ..trees.tables import as_table
 from . import explaining
 from .distillation import train_student
@@ -299,11 +299,30 @@ class AggregatedBooster:
         --------
         >>> native = model.to_native().save_model("model.txt")
         """
+        return self._folded().export()
+
+    def to_sklearn(self) -> Any:
+        """Convert to the framework's own fitted wrapper, with class labels and feature names.
+
+        Returns
+        -------
+        An `LGBMClassifier`, an `XGBRegressor`, a `CatBoostRanker` or the like. It takes the rows
+        that the model from `to_native` takes. A clone of it trains an ordinary model.
+
+        Examples
+        --------
+        >>> type(model.to_sklearn()).__name__
+        'LGBMRegressor'
+        """
+        trees = self._folded().with_labels(self.facts.labels)
+        return plugin_named(trees.framework).wrapper_of(trees)
+
+    def _folded(self) -> Trees:
         self._require_one_sum()
         try:
             return (
                 self._native_parts[0][0] if len(self._native_parts) == 1 else _merge(self.members)
-            ).export()
+            )
         except ValueError as error:
             raise UnsupportedError(
                 f"The members cannot be merged into one native model: {error}. "

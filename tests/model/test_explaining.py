@@ -93,6 +93,9 @@ def test_what_has_no_shap_values_is_refused():
     data = make_data("binary")
     with pytest.raises(esagg.UnsupportedError, match="blend="):
         train("xgboost", data).aggregate(blend="vote").shap_values(data.test.X)
+    uncertain = train("catboost", data, {"loss_function": "RMSEWithUncertainty"}).aggregate()
+    with pytest.raises(esagg.UnsupportedError, match="first output"):
+        uncertain.shap_values(data.test.X)
     with pytest.raises(esagg.UnsupportedError, match="linear_tree"):
         train("lightgbm", data, {"linear_tree": True}).aggregate().shap_values(data.test.X)
 

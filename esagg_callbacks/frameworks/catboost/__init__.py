@@ -5,5 +5,14 @@ from .hooks import CatBoostCallback as Callback
 from .scoring import evaluate
 from .training import declared_kinds, fit_estimator
 from .trees import CatBoostTrees as Trees
+from .wrapper import wrapper_of
 
-__all__ = ["Callback", "Trees", "declared_kinds", "evaluate", "fit_estimator", "native_input"]
+__all__ = [
+    "Callback",
+    "Trees",
+    "declared_kinds",
+    "evaluate",
+    "fit_estimator",
+    "native_input",
+    "wrapper_of",
+]

@@ -31,6 +31,15 @@ def require_joinable(pool: catboost.Pool) -> None:
         )
 
 
+def parameters_of(model: catboost.CatBoost, rounds: int, threads: int | None) -> dict[str, Any]:
+    given, resolved = json.loads(model.get_metadata()["params"]), model.get_all_params()
+    params = {k: v for k, v in given.get("flat_params", {}).items() if k not in _OF_THE_RUN}
+    # Left automatic, these would follow the rounds and the rows.
+    params |= {name: resolved[name] for name in ("loss_function", "learning_rate")}
+    params |= {"iterations": rounds, "use_best_model": False, "logging_level": "Silent"}
+    return params | {"allow_writing_files": False} | ({"thread_count": threads} if threads else {})
+
+
 def retrain(
     model: catboost.CatBoost,
     facts: Facts,
@@ -40,12 +49,7 @@ def retrain(
     rounds: int,
     threads: int | None,
 ) -> catboost.CatBoost:
-    given, resolved = json.loads(model.get_metadata()["params"]), model.get_all_params()
-    params = {k: v for k, v in given["flat_params"].items() if k not in _OF_THE_RUN}
-    # Left automatic, these would follow the rounds and the rows.
-    params |= {name: resolved[name] for name in ("loss_function", "learning_rate")}
-    params |= {"iterations": rounds, "use_best_model": False, "logging_level": "Silent"}
-    params |= {"allow_writing_files": False} | ({"thread_count": threads} if threads else {})
+    params = parameters_of(model, rounds, threads)
     y = np.where(np.isinf(targets.y), -1, targets.y)
     if facts.labels is not None:
         y, params["class_names"] = y.astype(int), list(range(len(facts.labels)))

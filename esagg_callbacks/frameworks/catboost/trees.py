@@ -66,7 +66,7 @@ def _serialized(model: catboost.CatBoost) -> bytes:
     return bytes(model._serialize_model())
 
 
-def _edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
+def edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
     """A model's parameters live in its metadata, where they also decide its link."""
     metadata = model.get_metadata()
     params = json.loads(metadata["params"])
@@ -88,7 +88,7 @@ class CatBoostTrees(Trees):
                 raise ValueError("This CatBoost model does not record its objective.")
             for key in ("params", "output_options"):
                 metadata[key] = metadata[first.removesuffix("params") + key]
-            _edit_params(self.native, "boosting_options", model_shrink_rate=0)
+            edit_params(self.native, "boosting_options", model_shrink_rate=0)
             self._content = _serialized(self.native)
         self._params = self.native.get_all_params()
         self.facts = facts or self._read_facts()
@@ -281,7 +281,7 @@ class CatBoostTrees(Trees):
         if self._can_be_cut:
             model.shrink(rounds)
         if self._params.get("model_shrink_rate"):
-            _edit_params(model, "boosting_options", model_shrink_rate=0)
+            edit_params(model, "boosting_options", model_shrink_rate=0)
         if "training" in model.get_metadata():  # the history, with its best_iteration
             del model.get_metadata()["training"]
         return model
@@ -304,7 +304,11 @@ class CatBoostTrees(Trees):
         if data.features is None:
             return np.empty(0)
         options = {"type": "ShapValues", "thread_count": self.threads or -1}
-        return np.asarray(self.native.get_feature_importance(data.features, **options))
+        values = np.asarray(self.native.get_feature_importance(data.features, **options))
+        if values.ndim == 2 and self.facts.outputs > 1:
+            name = self.facts.objective.name
+            raise UnsupportedError(f"CatBoost explains only the first output of {name}.")
+        return values
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
         if self._leaf_size != self.facts.outputs:
@@ -372,7 +376,7 @@ class CatBoostTrees(Trees):
         options = json.loads(metadata["params"])["data_processing_options"]
         lists = {key: options[key] for key in ("class_names", "class_weights") if options.get(key)}
         lists = {key: [values[k] for k in order] for key, values in lists.items()}
-        _edit_params(model, "data_processing_options", **lists)
+        edit_params(model, "data_processing_options", **lists)
         names = {"class_names": lists["class_names"]}
         metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | names)
         return CatBoostTrees(_serialized(model), self.facts)

@@ -13,7 +13,7 @@ from .library import lgb
 from .model_text import ModelText
 
 # What tied the run to its validation set, its files or its cluster.
-_OF_THE_RUN = (
+OF_THE_RUN = (
     *("num_iterations", "early_stopping_round", "early_stopping_min_delta", "data", "valid"),
     *("categorical_feature", "label_column", "weight_column", "group_column", "ignore_column"),
     *("machines", "machine_list_filename", "num_machines", "tree_learner"),
@@ -36,7 +36,7 @@ def _parameters(outline: ModelText) -> dict[str, str]:
     return {
         name: str(typed[name]) if isinstance(typed.get(name), bool) else value
         for name, value in outline.parameters.items()
-        if value and name not in _OF_THE_RUN
+        if value and name not in OF_THE_RUN
     }
 
 

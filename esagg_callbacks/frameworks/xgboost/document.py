@@ -13,7 +13,7 @@ from ...core.checks import Array
 from .library import xgb
 
 Document = dict[str, Any]
-BLEND_MARK = "esagg_blend"  # an attribute
+BLEND_MARK, LABELS = "esagg_blend", "esagg_labels"  # attributes of a booster
 
 
 def read(booster: xgb.Booster) -> Document:
@@ -112,6 +112,25 @@ def extend(model: Document, other: Document) -> None:
     for number, tree in enumerate(model["trees"]):
         tree["id"] = number
     model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
+
+
+def set_link(document: Document, link: str, outputs: int) -> None:
+    """Name a built-in objective that has this link. The intercept changes with it."""
+    learner = document["learner"]
+    learner["objective"] = {
+        "sigmoid": {"name": "binary:logistic", "reg_loss_param": {}},
+        "exp": {"name": "count:poisson", "poisson_regression_param": {}},
+        "softmax": {
+            "name": "multi:softprob",
+            "softmax_multiclass_param": {"num_class": str(outputs)},
+        },
+    }[link]
+    counts = (str(outputs), "1") if link == "softmax" else ("0", str(outputs))
+    learner["learner_model_param"] |= {
+        "base_score": "0.5",
+        "num_class": counts[0],
+        "num_target": counts[1],
+    }
 
 
 def layout(model: Document) -> tuple[str, int]:

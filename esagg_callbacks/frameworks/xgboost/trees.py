@@ -101,7 +101,8 @@ class XGBoostTrees(Trees):
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
             weights = document.dart_weights(booster)
             trees.rescales_rounds = weights is not None and bool((weights != 1).any())
-        return trees
+        labels = booster.attr(document.LABELS)
+        return trees.with_labels(np.array(json.loads(labels))) if labels else trees
 
     @classmethod
     def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> XGBoostTrees:
@@ -153,7 +154,7 @@ class XGBoostTrees(Trees):
         return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
 
     def adapted_to(self, X: Any) -> XGBoostTrees:
-        if not np.isnan(self._missing) or not isinstance(X, xgb.DMatrix):
+        if not np.isnan(self.missing) or not isinstance(X, xgb.DMatrix):
             return self
         return self.having(extras={**self.facts.extras, "missing": missing_of([X])})
 
@@ -161,19 +162,19 @@ class XGBoostTrees(Trees):
         return schema_of(self.native)
 
     def native_input(self, X: Any) -> Any:
-        return native_input(self.facts.schema, X, missing=self._missing)
+        return native_input(self.facts.schema, X, missing=self.missing)
 
     @property
-    def _missing(self) -> float:
+    def missing(self) -> float:
         return float(self.facts.extras.get("missing") or np.nan)
 
     def prepare(self, X: Any, offset: Any) -> Converted:
         if not isinstance(X, xgb.DMatrix):
-            X = finite(self.facts.schema.matrix(X), self._missing)
+            X = finite(self.facts.schema.matrix(X), self.missing)
             data = xgb.DMatrix(
                 X,
                 base_margin=self.offset_for(X.shape[0], offset),
-                missing=self._missing,
+                missing=self.missing,
                 nthread=self.threads,
             )
             return Converted(data, 0.0)
@@ -221,7 +222,7 @@ class XGBoostTrees(Trees):
                 X,
                 predict_type="value" if linked else "margin",
                 base_margin=self.offset_for(X.shape[0], offset),
-                missing=self._missing,
+                missing=self.missing,
                 validate_features=False,
             )
         values = self._shaped(values)
@@ -259,7 +260,7 @@ class XGBoostTrees(Trees):
         first, *rest = forests = [document.forest(model) for model in models]
         require_equal("category encodings", [forest.get("cats") for forest in forests])
         require_equal("num_parallel_tree or multi_strategy", list(map(document.layout, forests)))
-        require_equal("missing= values", [repr(member._missing) for member in members])
+        require_equal("missing= values", [repr(member.missing) for member in members])
         for forest, member, share in zip(forests, members, shares, strict=True):
             document.scale(forest, np.full(member.n_rounds, share))
         intercepts = np.array([member._intercept for member in members], dtype=float)
@@ -268,6 +269,20 @@ class XGBoostTrees(Trees):
         for forest in rest:
             document.extend(first, forest)
         return self._from_document(models[0])
+
+    def applying_link(self) -> XGBoostTrees:
+        """The same margins, in a model that turns them into predictions as we do."""
+        link, own = self.facts.objective.link.name, objective_of(self._config)
+        if link not in ("sigmoid", "softmax", "exp") or (
+            link == own.link.name and own.name != "binary:logitraw"
+        ):
+            return self
+        model = document.read(self.native)
+        document.set_link(model, link, self.facts.outputs)
+        if not self.facts.needs_offset:
+            moved = self._from_document(model)._intercept
+            document.shift(document.forest(model), self._intercept - moved)
+        return self._from_document(model)
 
     def importances(self, by_round: Array) -> Array:
         forest, total = (
@@ -375,9 +390,9 @@ class XGBoostTrees(Trees):
         }
         mean = margins.reshape(len(margins), -1).mean(axis=0)
         data = xgb.DMatrix(
-            finite(self.facts.schema.matrix(X), self._missing),
+            finite(self.facts.schema.matrix(X), self.missing),
             margins - mean,
-            missing=self._missing,
+            missing=self.missing,
             feature_types=self.native.feature_types,
             enable_categorical=True,
         )
