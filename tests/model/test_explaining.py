@@ -94,7 +94,7 @@ def test_what_has_no_shap_values_is_refused():
     with pytest.raises(esagg.UnsupportedError, match="blend="):
         train("xgboost", data).aggregate(blend="vote").shap_values(data.test.X)
     uncertain = train("catboost", data, {"loss_function": "RMSEWithUncertainty"}).aggregate()
-    with pytest.raises(esagg.UnsupportedError, match="first output"):
+    with pytest.raises(esagg.UnsupportedError, match="every output"):
         uncertain.shap_values(data.test.X)
     with pytest.raises(esagg.UnsupportedError, match="linear_tree"):
         train("lightgbm", data, {"linear_tree": True}).aggregate().shap_values(data.test.X)

@@ -305,9 +305,9 @@ class CatBoostTrees(Trees):
             return np.empty(0)
         options = {"type": "ShapValues", "thread_count": self.threads or -1}
         values = np.asarray(self.native.get_feature_importance(data.features, **options))
-        if values.ndim == 2 and self.facts.outputs > 1:
+        if values[0].size < self.facts.outputs * values.shape[-1]:
             name = self.facts.objective.name
-            raise UnsupportedError(f"CatBoost explains only the first output of {name}.")
+            raise UnsupportedError(f"CatBoost does not explain every output of this {name} model.")
         return values
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
