@@ -63,7 +63,7 @@ def retrain(
         init_score=None if offset is None else offset.ravel(order="F"),
         params=params | {"categorical_column": categorical_places(outline) or None},
     ).construct()
-    booster = lgb.train(params, data, rounds, keep_training_booster=True)
+    booster = lgb.engine.train(params, data, rounds, keep_training_booster=True)
     fresh = ModelText.parse(booster.model_to_string())
     # The names and the pandas categories are the old model's, whose codes the rows were given in.
     head = fresh.head.replace(fresh.header["feature_names"], outline.header["feature_names"])

@@ -101,4 +101,4 @@ def _train(member: dict[str, Any], job: Job, callback: Any) -> None:
     params["num_iterations"] = job.rounds or member.get("num_iterations", MAX_ROUNDS)
     # Kept as it is, since otherwise LightGBM writes out and reloads trees that may never be used.
     options = {"callbacks": [callback], "keep_training_booster": True}
-    lgb.train(params, train, valid_sets=[valid], **options).free_dataset()
+    lgb.engine.train(params, train, valid_sets=[valid], **options).free_dataset()

@@ -322,7 +322,9 @@ class LightGBMTrees(Trees):
         data = lgb.Dataset(matrix, params=params, free_raw_data=False).construct()
         # LightGBM has no regression with several outputs: fit each, and interleave their rounds.
         outputs = [
-            ModelText.parse(lgb.train(params, data.set_label(y), rounds).model_to_string()).trees
+            ModelText.parse(
+                lgb.engine.train(params, data.set_label(y), rounds).model_to_string()
+            ).trees
             for y in np.ascontiguousarray(margins.reshape(len(margins), -1).T)
         ]
         trees = [

@@ -32,7 +32,7 @@ def evaluate_without_trees(params: dict[str, Any], data: xgb.DMatrix) -> float:
     """A booster without trees predicts its base margin, so XGBoost itself can score any blend."""
 
     def untrained() -> xgb.Booster:
-        booster = xgb.train(params, data, num_boost_round=0)
+        booster = xgb.training.train(params, data, num_boost_round=0)
         booster.set_param(params)  # what `train` returns has lost the scale of the AFT metric
         return booster
 

@@ -94,4 +94,4 @@ def retrain(
         data.set_group(sizes := np.bincount(targets.group))
         weight = None if weight is None else np.bincount(targets.group, weight) / sizes
     data.set_info(weight=weight, base_margin=offset)
-    return xgb.train(params | {"validate_parameters": False}, data, rounds)
+    return xgb.training.train(params | {"validate_parameters": False}, data, rounds)

@@ -396,7 +396,7 @@ class XGBoostTrees(Trees):
             feature_types=self.native.feature_types,
             enable_categorical=True,
         )
-        fitted = document.read(xgb.train(params, data, rounds))
+        fitted = document.read(xgb.training.train(params, data, rounds))
         document.shift(
             document.forest(fitted), mean - (0 if self.facts.needs_offset else self._intercept)
         )

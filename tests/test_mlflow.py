@@ -1,0 +1,130 @@
+"""MLflow, for real, with a store in a temporary folder.
+
+Autologging patches the frameworks for good, so each script runs in a process of its own.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import joblib
+import pytest
+from kit import assert_close
+
+TESTS = Path(__file__).parent
+pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow is not installed")
+SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db",
+    "MLFLOW_REQUIREMENTS_INFERENCE_TIMEOUT": "1",  # it would load each model in another process
+    "PYTHONPATH": str(TESTS),
+}
+START = """
+import joblib, lightgbm as lgb, mlflow, numpy as np, xgboost as xgb
+import esagg_callbacks as esagg
+from kit import *
+"""
+LOAD = """
+import sys, joblib, mlflow
+found = {}
+for name, (flavour, uri, X) in joblib.load("logged").items():
+    model = getattr(mlflow, flavour).load_model(uri)
+    method = next(m for m in ("predict_proba", "inplace_predict", "predict") if hasattr(model, m))
+    found[name] = getattr(model, method)(X)
+joblib.dump((found, "esagg_callbacks" in sys.modules), "found")
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(code):
+        command, settings = [sys.executable, "-c", code], os.environ | SETTINGS
+        result = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr[-3000:]
+
+    return run
+
+
+def loaded_afresh(run, folder):
+    """Check what a script has left in `logged` and `expected`. True if our package was needed."""
+    run(LOAD)
+    (found, needs_us), expected = (joblib.load(folder / name) for name in ("found", "expected"))
+    assert found.keys() == expected.keys()
+    for name in expected:
+        assert_close(found[name], expected[name])
+    return needs_us
+
+
+def test_the_example_is_converted_in_one_line_and_logs_the_blend(run, tmp_path):
+    pytest.importorskip("shap")
+    after = (TESTS.parent / "examples" / "drop_in.py").read_text(encoding="utf-8")
+    before, changes = re.subn(r"(?m)^.*# was: ", "", after)
+    assert changes == 1 and "esagg." not in before
+    script = f"""{before}
+stopped = classifier.predict_proba(X_valid)
+{after}
+model = callback.aggregate()
+assert not np.allclose(model.predict_proba(X_valid), stopped, atol=1e-3)
+assert (classifier.predict(X_valid) == model.predict_label(X_valid)).all()
+totals = explanation.values.sum(axis=1) + explanation.base_values
+assert np.allclose(totals, model.predict(X_valid, raw=True))
+import joblib
+joblib.dump({{"wrapper": ("lightgbm", logged, X_valid)}}, "logged")
+joblib.dump({{"wrapper": model.predict_proba(X_valid)}}, "expected")
+"""
+    run(script)
+    assert not loaded_afresh(run, tmp_path)
+
+
+def test_autolog_logs_the_blend_and_none_of_our_own_training(run, tmp_path):
+    run(
+        START
+        + """
+mlflow.lightgbm.autolog(), mlflow.xgboost.autolog()
+data, logged, expected = make_data("binary"), {}, {}
+for name, metric in ("lightgbm", "metric"), ("xgboost", "eval_metric"):
+    model = train(name, data, {metric: "auc"}, in_place=True, weighting="uniform").aggregate()
+    logged[name] = name, mlflow.last_logged_model().model_uri, data.test.X
+    expected[name] = model.predict(data.test.X)
+    esagg.refit(model, *pairs(data)).distill(data.train.X, max_rounds=3).to_sklearn()
+esagg.AggregatedClassifier().fit(*pairs(data)[0])
+
+callback = esagg.XGBoostCallback(in_place=True, weighting="uniform")
+learner("xgboost", "binary", callbacks=[callback]).fit(*pairs(data)[0], eval_set=[pairs(data)[1]])
+logged["wrapper"] = "xgboost", mlflow.last_logged_model().model_uri, data.test.X
+expected["wrapper"] = callback.aggregate().predict_proba(data.test.X)
+assert len(mlflow.search_runs()) == len(mlflow.search_logged_models()) == 3
+joblib.dump(logged, "logged"), joblib.dump(expected, "expected")
+"""
+    )
+    assert not loaded_afresh(run, tmp_path)
+
+
+def test_models_and_estimators_load_in_the_default_format(run, tmp_path):
+    run(
+        START
+        + """
+data, logged, expected = make_data("multiclass", frame=True), {}, {}
+X, y = data.train.X, np.array(["low", "mid", "top"])[data.train.y]
+estimator = esagg.AggregatedClassifier().fit(X, y)
+regressor = esagg.AggregatedRegressor().fit(X, data.train.y)
+ours = [f"esagg_callbacks.Aggregated{kind}" for kind in ("Booster", "Classifier", "Regressor")]
+for name, flavour, model in [
+    ("classifier", "sklearn", estimator),
+    ("regressor", "sklearn", regressor),
+    ("booster", "sklearn", estimator.booster_),
+    ("lightgbm", "lightgbm", estimator.booster_.to_sklearn()),
+    ("xgboost", "xgboost", train("xgboost", data).aggregate().to_sklearn()),
+    ("catboost", "catboost", train("catboost", data).aggregate().to_sklearn()),
+]:
+    options = {"skops_trusted_types": ours} if flavour == "sklearn" else {}
+    info = getattr(mlflow, flavour).log_model(model, name=name, pip_requirements=[], **options)
+    logged[name] = flavour, info.model_uri, X
+    expected[name] = getattr(model, "predict_proba", model.predict)(X)
+joblib.dump(logged, "logged"), joblib.dump(expected, "expected")
+"""
+    )
+    assert loaded_afresh(run, tmp_path)
