@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kit import assert_close
+from sklearn.metrics import log_loss
 
 import esagg_callbacks as esagg
 
@@ -26,10 +28,23 @@ def decimals(text):
     return [float(number) for number in re.findall(r"\d+\.\d+(?:e-\d+)?", text)]
 
 
-def test_quickstart_prints_three_losses_for_each_framework_and_set(run):
-    lines = run("quickstart")[1].splitlines()[1:]
-    losses = np.array([line.split()[-3:] for line in lines], dtype=float)
-    assert losses.shape == (6, 3) and (losses[:, 0] < 1.1 * losses[:, 1]).all()
+def test_quickstart_gains_on_early_stopping(run):
+    stopped, *ours = decimals(run("quickstart")[1])
+    assert len(ours) == 3 and max(ours) < stopped
+
+
+def test_tutorial_runs_from_top_to_bottom(run):
+    page, found = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), found)
+    X, y, final = found["X_test"], found["y_test"], found["final"]
+    assert_close(found["probabilities"], final.predict(X))
+    loss = {
+        name: log_loss(y, found[name].predict_proba(X))
+        for name in ("stopped", "classifier", "final")
+    }
+    assert loss["final"] < loss["classifier"] < loss["stopped"]
+    assert found["callback"].rounds[0] > final.members[0].n_rounds  # the warm start has inherited
+    assert found["adjusted"].n_trees <= final.n_trees
 
 
 def test_textbook_recipe_depends_on_the_units_and_the_default_does_not(run):
