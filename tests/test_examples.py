@@ -47,6 +47,19 @@ def test_tutorial_runs_from_top_to_bottom(run):
     assert found["adjusted"].n_trees <= final.n_trees
 
 
+def test_intervals_cover_most_rows_and_follow_the_noise(run):
+    found = run("intervals")[0]
+    assert 0.7 < found["covered"].mean() < 0.85 and (found["low"] <= found["high"]).all()
+    assert np.corrcoef(found["high"] - found["low"], found["X_test"][:, 1])[0, 1] > 0.7
+
+
+def test_claim_counts_follow_the_exposure_and_the_true_rates(run):
+    found = run("claim_counts")[0]
+    assert_close(found["expected"], found["rates"] * found["test"]["years"].to_numpy())
+    assert found["expected"].sum() == pytest.approx(found["test"]["claims"].sum(), rel=0.1)
+    assert np.corrcoef(found["rates"], found["test"]["true rate"])[0, 1] > 0.9
+
+
 def test_textbook_recipe_depends_on_the_units_and_the_default_does_not(run):
     first, second = np.reshape(decimals(run("textbook_recipe")[1].replace("eta=1.0", "")), (2, 4))
     assert first[0] != pytest.approx(second[0], rel=1e-3)

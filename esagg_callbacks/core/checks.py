@@ -44,6 +44,16 @@ def flat_column(values: Any) -> Array:
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
 
+def checked_offset(offset: Any, rows: int, outputs: int) -> Array:
+    """In the shape of the margins."""
+    shape, values = (rows, outputs) if outputs > 1 else (rows,), flat_column(offset).astype(float)
+    if values.shape not in ((), shape):
+        raise ValueError(f"offset must be a number or have shape {shape}, got {values.shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError("offset holds NaN or infinite values.")
+    return np.broadcast_to(values, shape)
+
+
 def shares(name: str, values: Any, count: int) -> Array:
     """Non-negative numbers, scaled to sum to 1."""
     array = flat_column(values).astype(float)

@@ -2,80 +2,38 @@
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
-from ..core.archive import VERSION, checked_state
-from ..core.checks import Array, ArrayLike, Features, number_in
+from ..core.checks import Array, ArrayLike, Features
 from ..core.docstrings import documented
 from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
-from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..exceptions import public
-from ..model.booster import AggregatedBooster
-from ..trees.tables import Table, as_table
-from .data import Data, labelled_part
-from .fitting import fit_portfolio
-from .portfolio import given_members, portfolio_for, schemas_for
+from .base import Aggregated
 
-E = TypeVar("E", bound="_Aggregated")
+Constraints: TypeAlias = Mapping[Any, int] | Sequence[int]
 
 
-@documented
-class _Aggregated(BaseEstimator):  # type: ignore[misc]
-    """Trains a few varied boosting runs and weights all their checkpoints jointly.
-
-    Parameters
-    ----------
-    estimator : LightGBM, XGBoost or CatBoost estimator, or a list of them, optional
-        The runs to train. Each one's number of rounds is its upper limit.
-    preset : {"fast", "best"}
-        The built-in runs, used without `estimator`. "fast" needs LightGBM; "best" all three.
-    cv : int, splitter or list of splits, optional
-        Fit the weights on pooled out-of-fold margins. An integer shuffles.
-    validation_fraction : float
-        The rows held out when there is neither `cv` nor `X_val`.
-    refit : bool
-        Train the weighted members again on all rows, and apply their tapers.
-    time_budget : float, optional
-        Seconds, after which no more is trained. At least one member is.
-    n_jobs : int, optional
-        Cores in all, shared between members and their threads. None is one.
-    random_state : int, RandomState or None
-        Makes the fit repeatable, unless `time_budget` cuts it short.
-    verbose : bool
-        Show a progress bar.
-
-    Attributes
-    ----------
-    booster_ : AggregatedBooster
-    feature_importances_ : array of shape (features,), which sums to 1
-    oof_predictions : with `cv`, those of `booster_`: values or probabilities. Otherwise None.
-    n_features_in_, feature_names_in_, classes_ : as in scikit-learn
-
-    Examples
-    --------
-    >>> esagg.AggregatedRegressor(random_state=0).fit(X, y).predict(X_valid[:3]).shape
-    (3,)
-    """
-
-    booster_: AggregatedBooster
+@public
+class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
+    __doc__ = Aggregated.__doc__
+    objective: Any = None  # for pickles from before it
 
     def __init__(
         self,
         estimator: BaseEstimator | Sequence[BaseEstimator] | None = None,
         *,
         preset: Literal["fast", "best"] = "fast",
+        objective: str | None = None,
+        monotone_constraints: Constraints | None = None,
         cv: int | BaseCrossValidator | Iterable[Any] | None = None,
         validation_fraction: float = 0.2,
         refit: bool = True,
@@ -89,169 +47,50 @@ class _Aggregated(BaseEstimator):  # type: ignore[misc]
         random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
     ) -> None:
-        self.estimator = estimator
-        self.preset = preset
-        self.cv = cv
-        self.validation_fraction = validation_fraction
-        self.refit = refit
-        self.weighting = weighting
-        self.max_rounds = max_rounds
-        self.loss = loss
-        self.metric = metric
-        self.maximize = maximize
-        self.time_budget = time_budget
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": VERSION} | vars(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({k: v for k, v in checked_state(state).items() if k != "version"})
-
-    @property
-    def feature_importances_(self) -> Array:
-        check_is_fitted(self, "booster_")
-        return self.booster_.feature_importances_
-
-    @property
-    def oof_predictions(self) -> Array | None:
-        check_is_fitted(self, "booster_")
-        return self.booster_.oof_predictions
-
-    def _classes(self, y: Array) -> Array | None:
-        return None
-
-    def fit(
-        self: E,
-        X: Features,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-        X_val: Features | None = None,
-        y_val: ArrayLike | None = None,
-        sample_weight_val: ArrayLike | None = None,
-    ) -> E:
-        """Train the members, weight their checkpoints, and refit.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            The rows, their labels and their weights.
-        groups
-            Rows with the same value stay on one side of each split.
-        X_val, y_val, sample_weight_val
-            Validation rows of your own, instead of a split.
-
-        Returns
-        -------
-        The estimator itself.
-
-        Examples
-        --------
-        >>> estimator = esagg.AggregatedRegressor().fit(X, y, X_val=X_valid, y_val=y_valid)
-        """
-        budget = (
-            math.inf
-            if self.time_budget is None
-            else number_in("time_budget", self.time_budget, 1e-9)
-        )
-        deadline = time.time() + budget
-        options = Options.parse(vars(self))
-        fraction = number_in("validation_fraction", self.validation_fraction, 1e-9, 1)
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val go together: pass both or neither.")
-        if X_val is not None and self.cv is not None:
-            raise ValueError("Validation rows come from either cv or X_val, not both.")
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        X = _checked(X)
-        labels = self._classes(target := column_or_1d(y, warn=True))
-        classes = 0 if labels is None else len(labels)
-        given = given_members(self.estimator, classes)
-        schemas = schemas_for(given, X)
-        data = Data([X], [labelled_part(X, target, sample_weight, labels, 0)], schemas[0], labels)
-        if X_val is not None:
-            data.tables.append(X_val := _checked(X_val))
-            data.parts.append(labelled_part(X_val, y_val, sample_weight_val, labels, len(target)))
-        seed = int(check_random_state(self.random_state).randint(2**30))
-        data.split(target, self.cv, groups, fraction, seed, preset=not given)
-        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y))
-        schemas *= 1 if given else len(portfolio.members)
-        self.booster_ = fit_portfolio(
-            portfolio,
-            schemas,
-            data,
-            options,
-            seed,
-            maximize=self.maximize,
-            refit=self.refit,
-            deadline=deadline,
-            n_jobs=self.n_jobs,
-            verbose=self.verbose,
-        )
-
-        self.n_features_in_ = X.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if X.names and all(isinstance(name, str) for name in X.names):
-            self.feature_names_in_ = np.array(X.names, dtype=object)
-        if labels is not None:
-            self.classes_ = labels
-        return self
-
-    def _features(self, X: Any) -> Table:
-        """The model reads the columns. These checks only word errors as scikit-learn does."""
-        check_is_fitted(self, "booster_")
-        table = as_table(X)
-        if table.names is None and table.shape[1:] != (self.n_features_in_,):
-            raise ValueError(
-                f"X has {_checked(table).shape[1]} features, but {type(self).__name__} is "
-                f"expecting {self.n_features_in_} features as input."
-            )
-        return table
-
-
-def _checked(X: Any) -> Table:
-    table = as_table(X)
-    if table.names is None:
-        check_array(table.native, accept_sparse=True, dtype=None, ensure_all_finite=False)
-    elif not all(table.shape):
-        raise ValueError(f"X must have rows and columns, got shape {table.shape}.")
-    return table
-
-
-@public
-class AggregatedRegressor(RegressorMixin, _Aggregated):  # type: ignore[misc]
-    __doc__ = _Aggregated.__doc__
+        self._store(locals())
 
     @documented
-    def predict(self, X: Features) -> Array:
+    def predict(self, X: Features, offset: ArrayLike | None = None) -> Array:
         """Predict with the blend.
 
         Returns
         -------
-        One value for each row.
+        One value for each row, or a rising column for each of several quantiles.
 
         Examples
         --------
         >>> values = esagg.AggregatedRegressor().fit(X, y).predict(X_valid)
         """
         features = self._features(X)
-        return self.booster_.predict(features).astype(float, copy=False)
+        return self.booster_.predict(features, offset=offset).astype(float, copy=False)
 
 
 @public
-class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
-    __doc__ = _Aggregated.__doc__
+class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
+    __doc__ = Aggregated.__doc__
+    class_weight: Any = None  # for pickles from before it
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | Sequence[BaseEstimator] | None = None,
+        *,
+        preset: Literal["fast", "best"] = "fast",
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        monotone_constraints: Constraints | None = None,
+        cv: int | BaseCrossValidator | Iterable[Any] | None = None,
+        validation_fraction: float = 0.2,
+        refit: bool = True,
+        weighting: Weighting = "auto",
+        max_rounds: int | None = None,
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
 
     def _classes(self, y: Array) -> Array:
         if y.dtype == object and any(label is None or label != label for label in y):
@@ -262,8 +101,16 @@ class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
             raise ValueError("A classifier needs at least two classes, but y has one class.")
         return labels
 
+    def _class_weights(self, labels: Array | None, y: Array) -> Array | None:
+        if self.class_weight is None:
+            return None
+        weights = compute_class_weight(self.class_weight, classes=labels, y=y)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(f"class_weight must be finite and non-negative, got {weights}.")
+        return weights
+
     @documented
-    def predict_proba(self, X: Features) -> Array:
+    def predict_proba(self, X: Features, offset: ArrayLike | None = None) -> Array:
         """Predict each class's probability.
 
         Returns
@@ -275,11 +122,11 @@ class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
         >>> p = esagg.AggregatedClassifier().fit(X, y > 150).predict_proba(X_valid)
         """
         features = self._features(X)
-        p = self.booster_.predict_proba(features).astype(float, copy=False)
+        p = self.booster_.predict_proba(features, offset=offset).astype(float, copy=False)
         return p / p.sum(axis=1, keepdims=True)  # one-vs-all members' do not add up
 
     @documented
-    def predict(self, X: Features) -> Array:
+    def predict(self, X: Features, offset: ArrayLike | None = None) -> Array:
         """Predict the most probable class.
 
         Returns
@@ -292,4 +139,4 @@ class AggregatedClassifier(ClassifierMixin, _Aggregated):  # type: ignore[misc]
         """
         features = self._features(X)
         # A loaded model holds its labels in the nearest type that JSON has.
-        return self.booster_.predict_label(features).astype(self.classes_.dtype)
+        return self.booster_.predict_label(features, offset=offset).astype(self.classes_.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checkpoints.folds import FoldRows
-from ..core.checks import Array, flat_column
+from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss.targets import make_targets
 from ..trees.registry import plugin_named
 from ..trees.schema import Schema
@@ -18,9 +18,19 @@ from ..trees.training import Rows
 from . import splits
 from .copies import comparable, originals, row_hashes
 from .splits import Part
+from .start import Start
 
 
-def labelled_part(X: Table, y: Any, sample_weight: Any, labels: Array | None, start: int) -> Part:
+def labelled_part(
+    X: Table,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    first: int,
+    *,
+    labels: Array | None,
+    class_weights: Array | None,
+) -> Part:
     count, y = X.shape[0], make_targets(y, classes=labels).y
     if y.shape != (count,):
         raise ValueError(f"X has {count} rows, but y has shape {y.shape}.")
@@ -29,9 +39,13 @@ def labelled_part(X: Table, y: Any, sample_weight: Any, labels: Array | None, st
         raise ValueError(f"sample_weight has shape {weight.shape}, but there are {count} rows.")
     if not np.isfinite(weight).all():
         raise ValueError("sample_weight must be finite.")
+    if class_weights is not None:
+        weight = weight * class_weights[y.astype(int)]
     if not (weight > 0).any():
         raise ValueError("sample_weight is zero or negative for every row.")
-    return Part(start + np.arange(count), y if labels is None else y.astype(int), weight)
+    outputs = 1 if labels is None or len(labels) == 2 else len(labels)
+    offsets = checked_offset(0 if offset is None else offset, count, outputs)
+    return Part(first + np.arange(count), y if labels is None else y.astype(int), weight, offsets)
 
 
 @dataclass
@@ -42,6 +56,7 @@ class Data:
     parts: list[Part]
     schema: Schema  # by which rows are compared
     labels: Array | None
+    start: Start = field(default_factory=Start)
     splits: list[tuple[Part, Part]] = field(init=False)  # (training, validation)
     everything: Part = field(init=False)
     fold_rows: FoldRows | None = field(init=False, default=None)
@@ -90,7 +105,9 @@ class Data:
 
         def rows(part: Part) -> Rows:
             features = X.iloc[part.places] if is_pandas(X) else X[part.places]
-            return Rows(features, part.y, None if (part.weight == 1).all() else part.weight)
+            y = part.y - self.start.centre if self.start.centre else part.y
+            weight = None if (part.weight == 1).all() else part.weight
+            return Rows(features, y, weight, self.start.offset_of(part))
 
         pairs = [(rows(train), rows(valid)) for train, valid in self.splits]
         return pairs, rows(self.everything) if refit else None

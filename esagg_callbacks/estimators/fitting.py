@@ -89,6 +89,8 @@ def fit_portfolio(
             schema,
             *data.rows_for(spec.framework, schema, refit),
             data.labels,
+            portfolio.goal,
+            data.start,
             given,
             portfolio.patience,
             stretch,

@@ -13,16 +13,20 @@ import numpy as np
 
 from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
+from ..core.loss.links import IDENTITY, Link
+from ..core.loss.losses import Loss
 from ..core.loss.metrics import pooled
+from ..core.loss.scoring import Objective, Scoring
 from ..core.loss.targets import encode_labels, join_targets
 from ..exceptions import NotTrainedError
 from ..model.member import Member
-from ..model.run import Run
+from ..model.run import Fold, Run
 from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
 from ..trees.registry import plugin_named
 from ..trees.schema import Schema
-from ..trees.training import Job, Rows
+from ..trees.training import Goal, Job, Rows
+from .start import Start
 
 _MOST_ATTEMPTS = 8  # for each round
 
@@ -39,6 +43,10 @@ class Spec(NamedTuple):
 @dataclass(frozen=True)
 class TimedPatience(Patience):
     deadline: float = math.inf
+
+    def for_one_of(self, runs: int) -> TimedPatience:
+        """An equal part of the time that is left."""
+        return replace(self, deadline=(now := time.time()) + (self.deadline - now) / runs)
 
     def is_exhausted(self, waited: int, best_round: int) -> bool:
         return super().is_exhausted(waited, best_round) or time.time() > self.deadline
@@ -59,25 +67,62 @@ class Trainer:
     splits: Sequence[tuple[Rows, Rows]]  # (training rows, validation rows), the largest first
     everything: Rows | None  # None: no refit
     labels: Array | None
+    goal: Goal
+    start: Start
     options: dict[str, Any]  # for the callback
     patience: Patience
     stretch: float  # a refit's rounds over its validated member's
     shares: list[float]  # of each split in a model that is not refitted
     cancelled: list[bool]  # filled to end the runs in other threads
 
-    def _run(self, spec: Spec, job: Job) -> Run:
+    def _run(self, spec: Spec, job: Job, **options: Any) -> Run:
+        """`options` are for the callback."""
+        given, levels = self.options | options, self.goal.values
+        split = len(levels) > 1 and plugin_named(spec.framework).Trees.one_quantile_a_run
+        if unscored := bool(split or self.start.centre):  # its rows are not as the user has them
+            given |= {"loss": None, "metric": None}
+        run = self._by_level(spec, job, given) if split else self._fit(spec, job, given)
+        run = self.start.restored(run, job.valid.y)
+        run = run.with_trees(lambda trees: trees.with_schema(self.schema))
+        if len(levels) > 1:
+            run = run.with_link(Link("sorted"))
+        if unscored:
+            run = run.rescored(self.options["loss"], self.options["metric"])
+        return run if self.labels is None else self._classified(run, self.labels, job)
+
+    def _by_level(self, spec: Spec, job: Job, options: dict[str, Any]) -> Run:
+        """One run for each quantile, as the outputs of one model."""
+        runs, levels, stop = [], self.goal.values, options["stop"]
+        for done, level in enumerate(levels):
+            own = job._replace(goal=job.goal._replace(objective=Loss("quantile", (level,))))
+            timed = {"stop": stop and stop.for_one_of(len(levels) - done)}
+            runs.append(self._fit(spec, own, options | timed))
+        loss, first = Loss("quantile", levels), runs[0].recording
+        trees = runs[0].trees.side_by_side([run.trees for run in runs[1:]])
+        trees = trees.having(objective=Objective("custom", loss=loss))
+        rounds = np.unique(np.concatenate([run.recording.rounds for run in runs])).tolist()
+        prefixes = list(map(trees.prefix, rounds))
+        margins = trees.staged(trees.prepare(job.valid.X, job.offset_of(job.valid)), prefixes)
+        recording = Recording.of(list(margins), rounds, first.targets, Scoring(loss, IDENTITY))
+        return Run.of(recording, [Fold(trees, prefixes)])
+
+    def _fit(self, spec: Spec, job: Job, options: dict[str, Any]) -> Run:
+        def callback(*valid: Any, loss: Loss | None = None) -> Any:
+            own = options | {"loss": options["loss"] or loss}
+            made = plugin_named(spec.framework).Callback(*valid, **own)
+            made.cancel_when(self.cancelled)
+            return made
+
+        job = job._replace(make_callback=callback)
         estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
-        fitted, callback = plugin_named(spec.framework).fit_estimator(estimator, job)
+        fitted, used = plugin_named(spec.framework).fit_estimator(estimator, job)
         try:
-            run: Run = callback.recorded_run(fitted)
+            run: Run = used.recorded_run(fitted)
         except NotTrainedError:
             raise TypeError(
                 f"{type(estimator).__name__}.fit did not pass its callbacks on."
             ) from None
-        if run.recording.inexact.any():
-            run = callback.recorded_run(fitted, job.valid.X)
-        run = run.with_trees(lambda trees: trees.with_schema(self.schema))
-        return run if self.labels is None else self._classified(run, self.labels, job)
+        return used.recorded_run(fitted, job.valid.X) if run.recording.inexact.any() else run
 
     def _classified(self, run: Run, labels: Array, job: Job) -> Run:
         """With the estimator's labels, in their order."""
@@ -96,33 +141,22 @@ class Trainer:
         return run.labelled(labels)
 
     def _job(
-        self,
-        spec: Spec,
-        split: tuple[Rows, Rows],
-        rounds: Any,
-        threads: int,
-        seed: int,
-        **options: Any,
+        self, spec: Spec, split: tuple[Rows, Rows], rounds: Any, threads: int, seed: int
     ) -> Job:
-        def callback(*valid: Any) -> Any:
-            made = plugin_named(spec.framework).Callback(*valid, **self.options | options)
-            made.cancel_when(self.cancelled)
-            return made
-
         classes = 0 if self.labels is None else len(self.labels)
         labels = self.labels if spec.is_given else None
-        return Job(*split, classes, labels, self.schema, callback, rounds, threads, seed)
+        return Job(*split, classes, labels, self.schema, self.goal, rounds, threads, seed)
 
     def _along(
         self, spec: Spec, split: tuple[Rows, Rows], rounds: Array, threads: int, seed: int
     ) -> Run:
         """Train to the last of `rounds` and record those. Growth may have ended before them."""
         options = {"schedule": [1, *rounds.tolist()], "stop": None}
-        run = self._run(spec, self._job(spec, split, int(rounds[-1]), threads, seed, **options))
+        run = self._run(spec, self._job(spec, split, int(rounds[-1]), threads, seed), **options)
         if (grown := run.trees.n_rounds) < rounds[-1]:
             # LightGBM adds no tree in an attempt that finds no split, so allow it more attempts.
             attempts = int(rounds[-1] * min(2 * rounds[-1] / grown, _MOST_ATTEMPTS))
-            run = self._run(spec, self._job(spec, split, attempts, threads, seed, **options))
+            run = self._run(spec, self._job(spec, split, attempts, threads, seed), **options)
         nearest = np.searchsorted(run.recording.rounds, rounds, side="right") - 1
         fold = run.paths[0][0]
         fold = fold._replace(prefixes=[fold.prefixes[k] for k in nearest])
@@ -134,9 +168,9 @@ class Trainer:
     def train(self, spec: Spec, seed: int, threads: int, deadline: float) -> Trained:
         """The first split decides the rounds. The others follow it, so margins can be pooled."""
         started = time.time()
-        own_deadline = started + (deadline - started) / len(self.splits)
-        stop = TimedPatience(self.patience.rounds, own_deadline, growth=self.patience.growth)
-        run = self._run(spec, self._job(spec, self.splits[0], None, threads, seed, stop=stop))
+        stop = TimedPatience(self.patience.rounds, deadline, growth=self.patience.growth)
+        stop = stop.for_one_of(len(self.splits))
+        run = self._run(spec, self._job(spec, self.splits[0], None, threads, seed), stop=stop)
         rounds = run.recording.rounds
         pace = (time.time() - started) / (rounds[-1] * len(self.splits[0][0].y))
         others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 from ..core.checkpoints.schedules import Geometric, Schedule
 from ..core.checkpoints.stopping import AUTO, Patience
+from ..exceptions import UnsupportedError
 from ..trees.registry import framework_of_model, plugin_named
 from ..trees.schema import Schema
 from ..trees.tables import Table
+from ..trees.training import Goal
 from .members import Spec
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
+_TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
 _GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
 _ONE_HOT = {"max_cat_to_onehot": 32}
@@ -61,30 +64,47 @@ class Portfolio(NamedTuple):
     members: list[Spec]
     patience: Patience
     schedule: Schedule
+    goal: Goal
     stretch: float = 0.0  # a refit's rounds grow as its rows to this power
     given: bool = False  # the members are the user's
 
 
-def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int) -> Portfolio:
+def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int, goal: Goal) -> Portfolio:
     if preset not in ("fast", "best"):
         raise ValueError(f"preset must be 'fast' or 'best', got {preset!r}.")
+    if goal.monotone and goal.is_order_statistic:
+        raise UnsupportedError(
+            f"No framework keeps monotone_constraints under the objective {goal.objective}. A "
+            "'huber' objective with a small threshold comes close to the median."
+        )
+    for spec in given:
+        if lack := _lack(spec, goal):
+            raise UnsupportedError(f"A {spec.framework} member cannot be trained: {lack}.")
     if given:
-        return Portfolio(given, AUTO, Geometric(), given=True)
+        return Portfolio(given, AUTO, Geometric(), goal, given=True)
     fast = _FAST_CLASSIFICATION if classes else _FAST_REGRESSION
     fast = [spec._replace(estimator=spec.estimator | _FAST_ROUNDS) for spec in fast]
-    members = [_sized(spec, rows) for spec in (fast if preset == "fast" else _BEST)]
+    members = [_suited(spec, rows, goal) for spec in (fast if preset == "fast" else _BEST)]
     for spec in members:
         plugin_named(spec.framework)
+    members = [spec for spec in members if not _lack(spec, goal)]
     # Other members make up for what a run would gain from going far past its best round.
-    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), stretch=0.6)
+    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), goal, stretch=0.6)
 
 
-def _sized(spec: Spec, rows: int) -> Spec:
-    """More rows support larger trees."""
+def _lack(spec: Spec, goal: Goal) -> str | None:
+    return None if goal == Goal() else plugin_named(spec.framework).lacks(spec.estimator, goal)
+
+
+def _suited(spec: Spec, rows: int, goal: Goal) -> Spec:
+    """More rows support larger trees. A leaf needs rows on both sides of a quantile."""
     growth = min(max(rows / _TUNED_ROWS, 1) ** 0.5, 8)
     params = dict(spec.estimator)
     if spec.framework == "lightgbm":
         params["num_leaves"] = round(params["num_leaves"] * growth)
+        if goal.name == "quantile":
+            least = min(_TAIL_ROWS / min(goal.values[0], 1 - goal.values[-1]), rows / 8)
+            params["min_data_in_leaf"] = max(params["min_data_in_leaf"], round(least))
     elif spec.framework == "catboost":
         params["depth"] = min(params["depth"] + int(math.log2(growth)), 10)
     return spec._replace(estimator=params)

@@ -17,6 +17,7 @@ class Part(NamedTuple):
     places: Array
     y: Array  # classes are numbered from 0
     weight: Array
+    offset: Array  # zeros if there is none
 
     def take(self, rows: Array) -> Part:
         return Part(*(values[rows] for values in self))
@@ -39,7 +40,7 @@ def with_every_class(part: Part, classes: int) -> Part:
     """A class that a split left out gets a row of next to no weight, so the columns stay put."""
     absent = np.setdiff1d(np.arange(classes), part.y[part.weight > 0])
     weight = np.full(len(absent), 1e-6 * part.weight.max())
-    return part.followed_by(Part(part.places[:1].repeat(len(absent)), absent, weight))
+    return part.followed_by(part.take(np.zeros(len(absent), int))._replace(y=absent, weight=weight))
 
 
 def usable(splits: list[tuple[Part, Part]]) -> list[tuple[Part, Part]]:

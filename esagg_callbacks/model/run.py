@@ -13,6 +13,7 @@ import numpy as np
 from ..core.checkpoints import sums
 from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
+from ..core.loss.links import Link
 from ..core.loss.losses import Loss
 from ..core.loss.metrics import Metric, in_class_order
 from ..trees.protocol import Prefix, Trees
@@ -87,6 +88,14 @@ class Run:
         loss = old.scoring.loss.in_class_order(order)
         recording.scoring = replace(old.scoring, loss=loss, metric=metric)
         return Run(recording, self.with_trees(lambda trees: trees.in_class_order(order)).paths)
+
+    def with_link(self, link: Link) -> Run:
+        def linked(trees: Trees) -> Trees:
+            return trees.having(objective=replace(trees.facts.objective, link=link))
+
+        recording = self.recording.with_rows(self.recording.margins, self.recording.targets)
+        recording.scoring = replace(self.recording.scoring, link=link)
+        return Run(recording, self.with_trees(linked).paths)
 
     def rescored(self, loss: Loss | None, metric: Metric | None) -> Run:
         return replace(self, recording=self.recording.rescored(loss, metric))

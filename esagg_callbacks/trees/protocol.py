@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..core.checks import Array, flat_column
+from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss.links import link_between
 from ..core.loss.losses import Loss
 from ..core.loss.metrics import Metric
@@ -76,6 +76,7 @@ class Trees(ABC):
     could_be_custom = False  # a custom objective would have left the same record
     cut_short = False  # early stopping has removed the rounds after the best
     rescales_rounds = False  # DART: a prefix of the final model is not an earlier model
+    one_quantile_a_run = False  # several are then put together by `side_by_side`
     blended: Mapping[int, float] = {}  # the checkpoints' weights that `in_place` has applied
 
     @classmethod
@@ -151,6 +152,16 @@ class Trees(ABC):
     def student(self: T, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> T:
         """A new model with this one's link and constraints, fitted to `margins`."""
         raise UnsupportedError(f"{self.framework} cannot train a student.")
+
+    def lifted(self: T, constant: float, needs_offset: bool) -> T:
+        """With a constant in its margins, which its offsets or its labels held in training."""
+        if constant:
+            raise NotImplementedError
+        return self.having(needs_offset=needs_offset)
+
+    def side_by_side(self: T, others: Sequence[T]) -> T:
+        """One model with an output for each. One that has fewer rounds stays at its last."""
+        raise NotImplementedError
 
     def importances(self, by_round: Array) -> Array:
         """Of each feature in a scaled model, in any unit. `by_round` is what each round counts."""
@@ -292,13 +303,9 @@ class Trees(ABC):
                     "Pass offset=, or test_offset= for X_test; 0 is allowed."
                 )
             return None
-        shape = (rows, self.facts.outputs) if self.facts.outputs > 1 else (rows,)
-        values = flat_column(offset).astype(float)
-        if values.shape not in ((), shape):
-            raise ValueError(f"offset must be a number or have shape {shape}, got {values.shape}.")
-        if not np.isfinite(values).all():
-            raise ValueError("offset holds NaN or infinite values.")
-        return np.broadcast_to(values, shape)
+        if self.facts.objective.link.name == "sorted" and (values := flat_column(offset)).ndim == 1:
+            offset = values[:, None].repeat(self.facts.outputs, axis=1)  # all quantiles share it
+        return checked_offset(offset, rows, self.facts.outputs)
 
     def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
         """The arguments, completed by what `X` carries."""

@@ -6,11 +6,12 @@ aggregate, and the callback.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..core.checks import Array
+from ..core.loss.losses import Loss
 from .schema import Schema
 
 
@@ -21,10 +22,34 @@ class Rows:
     X: Any
     y: Array
     weight: Array | None
+    offset: Array | None
     cache: dict[Any, Any] = field(default_factory=dict)  # a framework's own form of the rows
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"cache": {}}
+
+
+class Goal(NamedTuple):
+    """What the estimator asks of every member, in place of the member's own parameters."""
+
+    objective: Loss | None = None
+    monotone: tuple[int, ...] = ()  # for each column, if any is constrained
+    has_offset: bool = False
+    is_far: bool = False  # the predictions lie too far from 0 for float32
+
+    @property
+    def name(self) -> str | None:
+        return self.objective.name if self.objective else None
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """The objective's levels, threshold or power."""
+        return self.objective.parameters if self.objective else ()
+
+    @property
+    def is_order_statistic(self) -> bool:
+        """The frameworks then set each leaf to a quantile of its rows, whatever the constraints."""
+        return self.name in ("quantile", "absolute_error")
 
 
 class Job(NamedTuple):
@@ -33,13 +58,21 @@ class Job(NamedTuple):
     classes: int  # 0 for regression
     labels: Array | None  # the user's, for a member of the user's
     schema: Schema
-    make_callback: Callable[..., Any]
+    goal: Goal
     rounds: int | None  # exactly this many; None leaves it to the estimator and the callback
     threads: int
     seed: int
+    # Takes what the callback needs first, and `loss=` for an objective that does not tell its own.
+    make_callback: Any = None
 
     def labels_of(self, rows: Rows) -> Array:
         return rows.y if self.labels is None else self.labels[rows.y]
+
+    def offset_of(self, rows: Rows) -> Array | None:
+        """With a column for each of several quantiles."""
+        if rows.offset is None or len(self.goal.values) < 2:
+            return rows.offset
+        return rows.offset[:, None].repeat(len(self.goal.values), axis=1)
 
 
 def refuse_overrides(estimator: Any, framework: str, methods: Iterable[str]) -> None:

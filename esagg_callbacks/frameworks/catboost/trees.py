@@ -295,6 +295,12 @@ class CatBoostTrees(Trees):
         model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
         return CatBoostTrees(_serialized(model), self.facts)
 
+    def lifted(self, constant: float, needs_offset: bool) -> CatBoostTrees:
+        model = _load(self._content)
+        scale, bias = model.get_scale_and_bias()
+        model.set_scale_and_bias(scale, (np.zeros(self._leaf_size) + bias + constant).tolist())
+        return CatBoostTrees(_serialized(model), replace(self.facts, needs_offset=needs_offset))
+
     def importances(self, by_round: Array) -> Array:
         """CatBoost keeps no gains. This measure is read off the leaves, which have the weights."""
         options = {"type": "PredictionValuesChange", "thread_count": self.threads or -1}

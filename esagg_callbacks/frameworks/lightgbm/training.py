@@ -5,25 +5,53 @@ from __future__ import annotations
 import inspect
 import re
 import threading
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from ...core.checks import Array
 from ...trees.columns import Kind
-from ...trees.training import MAX_ROUNDS, PREDICTING, Job, Rows, refuse_overrides
+from ...trees.training import MAX_ROUNDS, PREDICTING, Goal, Job, Rows, refuse_overrides
 from .library import lgb
 
 _ROUND_ALIASES = re.compile(
     r"n_estimators|n(um)?_(iter(ations?)?|trees?|(boost_)?rounds?)|nrounds|max_iter"
 )
 _STOPPING_ALIASES = re.compile(r"early_stopping(_rounds?)?|n_iter_no_change")
+_OBJECTIVES = {"squared_error": "regression", "absolute_error": "regression_l1"}
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
     """None: a column that it is told to take as categorical already holds codes."""
     refuse_overrides(estimator, "lightgbm", PREDICTING)
     return {}
+
+
+def lacks(estimator: Any, goal: Goal) -> str | None:
+    boosting = "gbdt" if isinstance(estimator, dict) else estimator.boosting_type
+    if len(goal.values) > 1 and boosting in ("dart", "rf"):
+        return f"several quantiles need boosting_type='gbdt', not {boosting!r}"
+    return None
+
+
+def _parameters(goal: Goal) -> dict[str, Any]:
+    params: dict[str, Any] = {"monotone_constraints": list(goal.monotone)} if goal.monotone else {}
+    if goal.name is not None:
+        params["objective"] = _OBJECTIVES.get(goal.name, goal.name)
+    if goal.values:
+        params["tweedie_variance_power" if goal.name == "tweedie" else "alpha"] = goal.values[0]
+    return params
+
+
+def _huber(threshold: float, margins: Array, rows: lgb.Dataset) -> tuple[Array, Array]:
+    """As reweighted least squares. LightGBM's own moves by less than the threshold in a round."""
+    residuals, weight = margins - rows.get_label(), rows.get_weight()
+    sizes = np.abs(residuals)
+    # Rows that are fitted by luck must not hold their leaves back.
+    curvature = threshold / np.maximum(sizes, max(threshold, np.median(sizes)))
+    scale = (1 if weight is None else weight) / curvature.mean()
+    return scale * residuals.clip(-threshold, threshold), scale * curvature
 
 
 @cache
@@ -39,11 +67,9 @@ def _encodes_eval_y() -> bool:
 
 def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     """`estimator` is an unfitted wrapper, or a dict of parameters."""
-    callback = job.make_callback()
     if isinstance(estimator, dict):
-        _train(estimator, job, callback)
-        return None, callback
-    given = estimator.get_params()
+        return None, _train(estimator, job)
+    given, callback = estimator.get_params(), job.make_callback()
     changes: dict[str, Any] = dict.fromkeys(filter(_STOPPING_ALIASES.fullmatch, given), 0)
     if job.rounds is not None:
         changes |= dict.fromkeys(filter(_ROUND_ALIASES.fullmatch, given), job.rounds)
@@ -51,11 +77,13 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
         changes["random_state"] = job.seed
     if not given.keys() & {"verbose", "verbosity"}:
         changes["verbose"] = -1
-    estimator.set_params(n_jobs=job.threads, **changes)
+    estimator.set_params(n_jobs=job.threads, **changes | _parameters(job.goal))
     valid: dict[str, Any] = {"eval_set": [(job.valid.X, job.labels_of(job.valid))]}
     if "eval_X" in inspect.signature(estimator.fit).parameters:  # which deprecates eval_set
         y = job.labels_of(job.valid) if job.classes and _encodes_eval_y() else job.valid.y
         valid = {"eval_X": job.valid.X, "eval_y": y}
+    if job.train.offset is not None:
+        valid |= {"init_score": job.train.offset, "eval_init_score": [job.valid.offset]}
     estimator.fit(
         job.train.X,
         job.labels_of(job.train),
@@ -78,6 +106,7 @@ def _dataset(rows: Rows, max_bin: int, threads: int, reference: Any = None) -> l
             rows.y,
             reference=reference,
             weight=rows.weight,
+            init_score=rows.offset,
             params=params,
             free_raw_data=False,
         )
@@ -85,10 +114,10 @@ def _dataset(rows: Rows, max_bin: int, threads: int, reference: Any = None) -> l
     return rows.cache[key]
 
 
-def _train(member: dict[str, Any], job: Job, callback: Any) -> None:
+def _train(member: dict[str, Any], job: Job) -> Any:
     train = _dataset(job.train, member["max_bin"], job.threads)
     valid = _dataset(job.valid, member["max_bin"], job.threads, train)
-    params = train.get_params() | member
+    params = train.get_params() | member | _parameters(job.goal)
     params |= {"num_threads": job.threads, "seed": job.seed, "verbose": -1}
     params |= {"deterministic": True, "force_col_wise": True}
     if job.classes:
@@ -96,9 +125,15 @@ def _train(member: dict[str, Any], job: Job, callback: Any) -> None:
         params |= {"objective": "binary", "max_delta_step": 3}
     if job.classes > 2:
         params |= {"objective": "multiclass", "num_class": job.classes}
+    if job.goal.objective is not None and job.goal.objective.link == "exp":
+        params["max_delta_step"] = 3
+    callback = job.make_callback(loss=job.goal.objective if job.goal.name == "huber" else None)
+    if job.goal.name == "huber":
+        params |= {"objective": partial(_huber, job.goal.values[0]), "metric": "None"}
     if job.rounds is not None:
         params["metric"] = "None"
     params["num_iterations"] = job.rounds or member.get("num_iterations", MAX_ROUNDS)
     # Kept as it is, since otherwise LightGBM writes out and reloads trees that may never be used.
     options = {"callbacks": [callback], "keep_training_booster": True}
     lgb.engine.train(params, train, valid_sets=[valid], **options).free_dataset()
+    return callback

@@ -27,7 +27,7 @@ from .datasets import carried_by, dataset_features
 from .features import native_input, schema_of, stored_categories, to_matrix
 from .leaves import read_tree, write_tree
 from .library import lgb
-from .model_text import ModelText, field, scale_tree
+from .model_text import ModelText, field, interleaved, scale_tree, shift_tree
 from .retraining import categorical_places, retrain
 from .scoring import (
     as_trained,
@@ -60,6 +60,7 @@ class LightGBMTrees(Trees):
 
     framework = "lightgbm"
     file_suffix = "txt"
+    one_quantile_a_run = True
     balanced_classes = False  # the wrapper's class_weight="balanced"
 
     def __init__(self, model: ModelText | lgb.Booster, facts: Facts | None = None) -> None:
@@ -249,6 +250,18 @@ class LightGBMTrees(Trees):
         ]
         return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
 
+    def lifted(self, constant: float, needs_offset: bool) -> LightGBMTrees:
+        changed = self.having(needs_offset=needs_offset)
+        if not constant:
+            return changed
+        trees, first = self.text.trees, self.facts.outputs
+        shifted = (*(shift_tree(tree, constant) for tree in trees[:first]), *trees[first:])
+        return LightGBMTrees(self.text.with_trees(shifted), changed.facts)
+
+    def side_by_side(self, others: Sequence[LightGBMTrees]) -> LightGBMTrees:
+        text = self.text.with_outputs([each.text.trees for each in (self, *others)])
+        return LightGBMTrees(text, self.having(outputs=len(others) + 1).facts)
+
     def importances(self, by_round: Array) -> Array:
         total = np.zeros(self.facts.schema.count)
         for tree, weight in zip(self.text.trees, by_round.repeat(self.facts.outputs), strict=True):
@@ -327,9 +340,4 @@ class LightGBMTrees(Trees):
             ).trees
             for y in np.ascontiguousarray(margins.reshape(len(margins), -1).T)
         ]
-        trees = [
-            output[j] if j < len(output) else scale_tree(output[-1], 0)
-            for j in range(max(map(len, outputs)))
-            for output in outputs
-        ]
-        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
+        return LightGBMTrees(self.text.with_trees(interleaved(outputs)), self.facts)

@@ -3,7 +3,7 @@
 from .features import native_input
 from .hooks import XGBoostCallback as Callback
 from .scoring import evaluate
-from .training import declared_kinds, fit_estimator
+from .training import declared_kinds, fit_estimator, lacks
 from .trees import XGBoostTrees as Trees
 from .wrapper import wrapper_of
 
@@ -13,6 +13,7 @@ __all__ = [
     "declared_kinds",
     "evaluate",
     "fit_estimator",
+    "lacks",
     "native_input",
     "wrapper_of",
 ]

@@ -212,6 +212,7 @@ class XGBoostTrees(Trees):
             not raw
             and applies_link(self._config["objective"]["name"])
             and self.facts.objective.name != "custom"
+            and self.facts.objective.link.name != "sorted"  # as older releases do not
         )
         if isinstance(X, xgb.DMatrix):
             values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
@@ -283,6 +284,17 @@ class XGBoostTrees(Trees):
             moved = self._from_document(model)._intercept
             document.shift(document.forest(model), self._intercept - moved)
         return self._from_document(model)
+
+    def lifted(self, constant: float, needs_offset: bool) -> XGBoostTrees:
+        amounts = np.full(self.facts.outputs, constant)
+        if self.facts.needs_offset and not needs_offset:  # the intercept then comes into use
+            amounts -= self._intercept
+        changed = self.having(needs_offset=needs_offset)
+        if not amounts.any():
+            return changed
+        model = document.read(self.native)
+        document.shift(document.forest(model), amounts)
+        return changed._from_document(model)
 
     def importances(self, by_round: Array) -> Array:
         forest, total = (

@@ -1,0 +1,230 @@
+"""What the regressor and the classifier share: their parameters, and `fit`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from ..core.archive import VERSION, checked_state
+from ..core.checks import Array, ArrayLike, Features, number_in
+from ..core.options import Options
+from ..model.booster import AggregatedBooster
+from ..trees.tables import Table, as_table
+from ..trees.training import Goal
+from .data import Data, labelled_part
+from .fitting import fit_portfolio
+from .goals import check_labels, parse_monotone, parse_objective
+from .portfolio import given_members, portfolio_for, schemas_for
+from .start import Start
+
+E = TypeVar("E", bound="Aggregated")
+
+
+class Aggregated(BaseEstimator):  # type: ignore[misc]
+    """Trains a few varied boosting runs and weights all their checkpoints jointly.
+
+    Parameters
+    ----------
+    estimator : LightGBM, XGBoost or CatBoost estimator, or a list of them, optional
+        The runs to train. Each one's number of rounds is its upper limit.
+    preset : {"fast", "best"}
+        The built-in runs, used without `estimator`. "fast" needs LightGBM; "best" all three.
+    objective : str, optional
+        The regressor's: "squared_error", "absolute_error", "huber@delta", "quantile@levels",
+        "poisson", "gamma" or "tweedie@power". For a preset, such a `loss` or `metric` implies it.
+    class_weight : dict or "balanced", optional
+        The classifier's. It multiplies the weights of the training and the validation rows.
+    monotone_constraints : dict or list, optional
+        -1, 0 or 1 by a column's name or position, or one for each column.
+    cv : int, splitter or list of splits, optional
+        Fit the weights on pooled out-of-fold margins. An integer shuffles.
+    validation_fraction : float
+        The rows held out when there is neither `cv` nor `X_val`.
+    refit : bool
+        Train the weighted members again on all rows, and apply their tapers.
+    weighting, max_rounds, loss, metric, maximize
+        As in `esagg.aggregate`.
+    time_budget : float, optional
+        Seconds, after which no more is trained. At least one member is.
+    n_jobs : int, optional
+        Cores in all, shared between members and their threads. None is one.
+    random_state : int, RandomState or None
+        Makes the fit repeatable, unless `time_budget` cuts it short.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    booster_ : AggregatedBooster
+    feature_importances_ : array of shape (features,), which sums to 1
+    oof_predictions : with `cv`, those of `booster_`: values or probabilities. Otherwise None.
+    n_features_in_, feature_names_in_, classes_ : as in scikit-learn
+
+    Examples
+    --------
+    >>> esagg.AggregatedRegressor(random_state=0).fit(X, y).predict(X_valid[:3]).shape
+    (3,)
+    """
+
+    booster_: AggregatedBooster
+    monotone_constraints: Any = None  # for pickles from before it
+
+    def _store(self, parameters: Mapping[str, Any]) -> None:
+        for name in self._get_param_names():
+            setattr(self, name, parameters[name])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": VERSION} | vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({k: v for k, v in checked_state(state).items() if k != "version"})
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self, "booster_")
+        return self.booster_.feature_importances_
+
+    @property
+    def oof_predictions(self) -> Array | None:
+        check_is_fitted(self, "booster_")
+        return self.booster_.oof_predictions
+
+    def _classes(self, y: Array) -> Array | None:
+        return None
+
+    def _class_weights(self, labels: Array | None, y: Array) -> Array | None:
+        return None
+
+    def fit(
+        self: E,
+        X: Features,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        X_val: Features | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        offset_val: ArrayLike | None = None,
+    ) -> E:
+        """Train the members, weight their checkpoints, and refit.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            The rows, their labels and their weights.
+        offset
+            Added to each row's margin, such as the log of its exposure. `predict` then needs one.
+        groups
+            Rows with the same value stay on one side of each split.
+        X_val, y_val, sample_weight_val, offset_val
+            Validation rows of your own, instead of a split.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> estimator = esagg.AggregatedRegressor().fit(X, y, X_val=X_valid, y_val=y_valid)
+        """
+        budget = (
+            math.inf
+            if self.time_budget is None
+            else number_in("time_budget", self.time_budget, 1e-9)
+        )
+        deadline = time.time() + budget
+        options = Options.parse(vars(self))
+        fraction = number_in("validation_fraction", self.validation_fraction, 1e-9, 1)
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val go together: pass both or neither.")
+        if X_val is not None and self.cv is not None:
+            raise ValueError("Validation rows come from either cv or X_val, not both.")
+        if (offset_val is None) != (X_val is None or offset is None):
+            raise ValueError("offset_val is needed with both offset and X_val, and only then.")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = _checked(X)
+        labels = self._classes(target := column_or_1d(y, warn=True))
+        classes = 0 if labels is None else len(labels)
+        given = given_members(self.estimator, classes)
+        schemas = schemas_for(given, X)
+        objective = parse_objective(
+            getattr(self, "objective", None), options, not (given or classes)
+        )
+        goal = Goal(
+            objective, parse_monotone(self.monotone_constraints, X.names, schemas[0], classes)
+        )
+        part = partial(
+            labelled_part, labels=labels, class_weights=self._class_weights(labels, target)
+        )
+        data = Data([X], [part(X, target, sample_weight, offset, 0)], schemas[0], labels)
+        if X_val is not None:
+            data.tables.append(X_val := _checked(X_val))
+            data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        data.split(target, self.cv, groups, fraction, seed, preset=not given)
+        check_labels(objective, data.everything.y)
+        if not given:
+            data.start = Start.for_presets(data.everything, objective, classes, offset is not None)
+        elif offset is not None:
+            data.start = Start(lift=0.0, has_offset=True)
+        goal = goal._replace(has_offset=offset is not None, is_far=bool(data.start.centre))
+        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y), goal)
+        schemas *= 1 if given else len(portfolio.members)
+        self.booster_ = fit_portfolio(
+            portfolio,
+            schemas,
+            data,
+            options,
+            seed,
+            maximize=self.maximize,
+            refit=self.refit,
+            deadline=deadline,
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+        )
+
+        self.n_features_in_ = X.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if X.names and all(isinstance(name, str) for name in X.names):
+            self.feature_names_in_ = np.array(X.names, dtype=object)
+        if labels is not None:
+            self.classes_ = labels
+        return self
+
+    def _features(self, X: Any) -> Table:
+        """The model reads the columns. These checks only word errors as scikit-learn does."""
+        check_is_fitted(self, "booster_")
+        table = as_table(X)
+        if table.names is None and table.shape[1:] != (self.n_features_in_,):
+            raise ValueError(
+                f"X has {_checked(table).shape[1]} features, but {type(self).__name__} is "
+                f"expecting {self.n_features_in_} features as input."
+            )
+        return table
+
+
+def _checked(X: Any) -> Table:
+    table = as_table(X)
+    if table.names is None:
+        check_array(table.native, accept_sparse=True, dtype=None, ensure_all_finite=False)
+    elif not all(table.shape):
+        raise ValueError(f"X must have rows and columns, got shape {table.shape}.")
+    return table

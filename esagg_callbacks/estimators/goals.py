@@ -1,0 +1,93 @@
+"""What an estimator's members are to train for: its objective and its monotone constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array
+from ..core.loss.losses import Loss, parse_loss
+from ..core.options import Options
+from ..trees.schema import Schema
+
+_OBJECTIVES = (
+    "squared_error",
+    "absolute_error",
+    "huber",
+    "quantile",
+    "poisson",
+    "gamma",
+    "tweedie",
+)
+
+
+def parse_objective(objective: Any, options: Options, is_implied: bool) -> Loss | None:
+    """With its parameters filled in. `is_implied` lets `loss` or `metric` stand in for it."""
+    if objective is None:
+        named = [options.loss, options.metric.loss if options.metric else None] * is_implied
+        loss = next((each for each in named if each and each.name in _OBJECTIVES), None)
+    elif not isinstance(objective, str) or (loss := parse_loss(objective)).name not in _OBJECTIVES:
+        raise ValueError(
+            f"objective must be one of {_OBJECTIVES}, got {objective!r}. For another, pass an "
+            "estimator that has it."
+        )
+    if loss is None:
+        return None
+    values = loss.parameters or loss.traits.defaults
+    if (np.diff(values) <= 0).any():
+        raise ValueError(f"The levels of {loss} must rise.")
+    if loss.name == "tweedie" and not 1 < values[0] < 2:
+        raise ValueError(f"The power of {loss} must lie between 1 ('poisson') and 2 ('gamma').")
+    if loss.name == "huber" and not values[0] > 0:
+        raise ValueError(f"The threshold of {loss} must be positive.")
+    return Loss(loss.name, () if loss.name in ("poisson", "gamma") else values)
+
+
+def check_labels(objective: Loss | None, y: Array) -> None:
+    if objective is None or objective.link != "exp":
+        return
+    if objective.name == "gamma" and y.min() <= 0:
+        raise ValueError(f"gamma needs labels above 0, got {y.min():g}. 'tweedie' allows zeros.")
+    if y.min() < 0 or not y.any():
+        raise ValueError(f"{objective} needs labels that are not negative, and not all 0.")
+
+
+def parse_monotone(
+    constraints: Mapping[Any, int] | Sequence[int] | None,
+    names: list[Any] | None,
+    schema: Schema,
+    classes: int,
+) -> tuple[int, ...]:
+    """-1, 0 or 1 for each column, or nothing if none is constrained."""
+    if constraints is None:
+        return ()
+    if not hasattr(constraints, "items") and np.shape(constraints) != (schema.count,):
+        raise ValueError(
+            f"monotone_constraints must be a dict, or a list for all {schema.count} columns."
+        )
+    signs = [0] * schema.count
+    pairs = constraints.items() if hasattr(constraints, "items") else enumerate(constraints)
+    for key, sign in pairs:
+        if hasattr(constraints, "items") and key in (names or []):
+            place = (names or []).index(key)
+        elif isinstance(key, Integral) and 0 <= int(key) < schema.count:
+            place = int(key)
+        else:
+            raise ValueError(f"monotone_constraints names {key!r}, which is not a column of X.")
+        if sign not in (-1, 0, 1):
+            raise ValueError(f"A monotone constraint must be -1, 0 or 1, got {sign!r} for {key!r}.")
+        if (
+            sign
+            and place in schema.columns
+            and schema.columns[place].kind in ("category", "text", "embedding")
+        ):
+            raise ValueError(f"The column {key!r} holds no numbers, so it cannot be monotone.")
+        signs[place] = int(sign)
+    if any(signs) and classes > 2:
+        raise ValueError(
+            "monotone_constraints needs two classes: with more, no probability would keep them."
+        )
+    return tuple(signs) if any(signs) else ()
