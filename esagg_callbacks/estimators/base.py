@@ -182,6 +182,10 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         data.split(target, self.cv, groups, fraction, seed, preset=not given)
         check_labels(objective, data.everything.y)
         if not given:
+            constrained = np.flatnonzero(goal.monotone).tolist()
+            schemas = [schemas[0].with_calendar(X, leave_out=constrained)]
+            free = (0,) * len(schemas[0].calendar)
+            goal = goal._replace(monotone=goal.monotone and goal.monotone + free)
             data.start = Start.for_presets(data.everything, objective, classes, offset is not None)
         elif offset is not None:
             data.start = Start(lift=0.0, has_offset=True)

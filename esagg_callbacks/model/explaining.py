@@ -16,7 +16,7 @@ from .member import Member
 
 def _places(schemas: Sequence[Schema]) -> list[Array]:
     """Where each member's features lie among those of the first member that has them all."""
-    widest = max(schemas, key=lambda schema: schema.count)
+    widest = max(schemas, key=lambda schema: schema.given.count)
     try:
         return [widest.places_of(schema) for schema in schemas]
     except FeatureError as error:
@@ -25,25 +25,25 @@ def _places(schemas: Sequence[Schema]) -> list[Array]:
 
 def importances(members: Sequence[Member]) -> Array:
     places = _places([member.trees.facts.schema for member in members])
-    total = np.zeros(max(map(len, places)))
+    total = np.zeros(max(map(max, places)) + 1)
     for member, own in zip(members, places, strict=True):
         # Under DART and in a forest too, a round counts as much as the checkpoints that hold it.
         by_round = np.bincount(member.rounds, member.weights)[::-1].cumsum()[-2::-1]
         values = np.maximum(member.tapered.importances(by_round[: member.n_rounds]), 0)
-        total[own] += member.share * values / (values.sum() or 1)
+        np.add.at(total, own, member.share * values / (values.sum() or 1))
     return total / (total.sum() or 1)
 
 
 def shap_values(parts: Sequence[tuple[Trees, float]], X: Any) -> Array:
     """Of tapered models and their shares, whose margins add up, and so whose SHAP values do."""
     places = _places([trees.facts.schema for trees, _ in parts])
-    width, outputs = max(map(len, places)) + 1, parts[0][0].facts.outputs
+    width, outputs = max(map(max, places)) + 2, parts[0][0].facts.outputs
     total = None
     for (trees, share), own in zip(parts, places, strict=True):
         unexplained = trees.facts.needs_offset and trees.carried(X).offset is None
         values = trees.shap_values(trees.prepare(X, 0 if unexplained else None))
         values = values.reshape(-1, outputs, len(own) + 1)
         total = np.zeros((len(values), outputs, width)) if total is None else total
-        total[..., np.r_[own, -1]] += share * values
+        np.add.at(total.T, np.r_[own, -1], share * values.T)
     assert total is not None
     return total[:, 0] if outputs == 1 else total

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -15,16 +15,17 @@ from ..core.checks import Array
 from .categories import MISSING, Category, Codebook, as_text, is_missing, meaning, plain
 from .tables import Table
 
-Kind: TypeAlias = Literal["number", "category", "date", "duration", "text", "embedding"]
-KINDS = ("number", "category", "date", "duration", "text", "embedding")
+Kind: TypeAlias = Literal["number", "category", "date", "time", "duration", "text", "embedding"]
+KINDS = get_args(Kind)
 
 _NUMBERS = (Real, Decimal, np.bool_)
 _TYPES: dict[Kind, Any] = {
     "duration": (timedelta, np.timedelta64),  # first, since NumPy counts its own as an integer
     "date": (date, np.datetime64),
+    "time": time,
     "number": _NUMBERS,
 }
-_DTYPES: dict[Kind, str] = {"number": "biuf", "date": "M", "duration": "m"}
+_DTYPES: dict[Kind, str] = {"number": "biuf", "date": "M", "duration": "m", "time": "m"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Column:
         if self.kind == "category" and table.is_categorical(place):
             rows = table.distinct(place)[0]
             return np.where(rows < 0, np.nan, rows)
-        values, dated = table.values(place), self.kind in ("date", "duration")
+        values, dated = table.values(place), self.kind in ("date", "time", "duration")
         if values.dtype.kind in _DTYPES[self.kind if dated else "number"]:
             return _nanoseconds(values) if dated else values.astype(float, copy=False)
         rows, distinct = table.distinct(place)
@@ -93,6 +94,8 @@ class Column:
         try:
             if kind == "date" and isinstance(value, str):
                 value = datetime.fromisoformat(value.replace("Z", "+00:00"))
+            elif kind == "time" and isinstance(value, str):
+                value = time.fromisoformat(value)
             elif kind == "number" and isinstance(value, str):
                 value = float(meaning(value))
         except ValueError:
@@ -106,6 +109,8 @@ class Column:
             raise ValueError(f"it holds {value!r}, where training had {kind}s")
         if kind == "number":
             return float(value)
+        if kind == "time":  # as the clock shows it
+            value = datetime.combine(date.min, value, None) - datetime.min
         if getattr(value, "tzinfo", None):
             value = value.astimezone(timezone.utc).replace(tzinfo=None)
         return float(_nanoseconds(np.array([value], f"{_DTYPES[kind]}8[us]"))[0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.checks import Array
 from ..exceptions import FeatureError
+from .calendar import PARTS, WithCalendar, part_of, recurring_parts
 from .categories import Category
 from .columns import KINDS, NUMBER, Column, Kind, holds_words
 from .tables import Table, as_table, is_sparse
@@ -27,6 +28,8 @@ class Schema:
     # Categories that a model lists in order without saying whose they are. A frame that has as
     # many categorical columns settles it; until then `columns` holds what could be inferred.
     unplaced: tuple[tuple[Category, ...], ...] = ()
+    # The last columns are not given, but are each a part of a date: (its place, the part).
+    calendar: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def learn(
@@ -41,6 +44,21 @@ class Schema:
                 columns[place] = Column.learn(table, place, declared.get(place), as_listed)
         return replace(schema, columns={p: c for p, c in columns.items() if c != NUMBER})
 
+    def with_calendar(self, table: Table, leave_out: Sequence[int]) -> Schema:
+        """With further columns for the parts of dates that recur in these training rows."""
+        dates = (place for place in self.places("date") if place not in leave_out)
+        parts = [
+            (p, part) for p in dates for part in recurring_parts(self.columns[p].numbers(table, p))
+        ]
+        names = self.names and (*self.names, *(f"{self.names[p]}_{part}" for p, part in parts))
+        return replace(self, count=self.count + len(parts), names=names, calendar=tuple(parts))
+
+    @cached_property
+    def given(self) -> Schema:
+        """Of the columns that the user gives."""
+        count = self.count - len(self.calendar)
+        return replace(self, count=count, names=self.names and self.names[:count], calendar=())
+
     def to_json(self) -> dict[str, Any]:
         labels = None if self.labels is None else self.labels.tolist()
         if not all(isinstance(label, str | int | float) for label in labels or []):
@@ -49,7 +67,7 @@ class Schema:
             )
         columns = [{"place": place} | asdict(column) for place, column in self.columns.items()]
         parts = {"count": self.count, "names": self.names, "columns": columns}
-        return parts | {"labels": labels, "unplaced": self.unplaced}
+        return parts | {"labels": labels, "unplaced": self.unplaced, "calendar": self.calendar}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Schema:
@@ -64,7 +82,12 @@ class Schema:
         names, labels = saved["names"], saved["labels"]
         unplaced = tuple(map(tuple, saved["unplaced"]))
         labels = None if labels is None else np.array(labels)
-        return cls(saved["count"], names and tuple(names), columns, labels, unplaced)
+        calendar = tuple(map(tuple, saved.get("calendar", ())))
+        if any(
+            columns.get(place) != Column("date") or part not in PARTS for place, part in calendar
+        ):
+            raise ValueError(f"it is damaged: {calendar} are not all parts of dates")
+        return cls(saved["count"], names and tuple(names), columns, labels, unplaced, calendar)
 
     def places(self, kind: Kind) -> list[int]:
         return sorted(place for place, column in self.columns.items() if column.kind == kind)
@@ -90,6 +113,8 @@ class Schema:
     def match(self, X: Any) -> Table:
         """`X` with the model's columns in the model's order: a frame by name, else by position."""
         table = as_table(X)
+        if self.calendar:
+            return self._with_parts(table)
         if table.names is not None and self.names is not None and table.names != self._name_list:
             places = self._places_among(table.names)
             table = table if places is None else table.select(places)
@@ -101,12 +126,29 @@ class Schema:
         self.check_count(table.shape[1])
         return table
 
+    def _with_parts(self, table: Table) -> Table:
+        if isinstance(table, WithCalendar) and table.schema is self:
+            return table
+        table, times = (
+            self.given.match(table.source if isinstance(table, WithCalendar) else table),
+            {},
+        )
+        for place in {place for place, _ in self.calendar}:
+            with self.reading(place):
+                times[place] = self.columns[place].numbers(table, place)
+        return WithCalendar(
+            table, [part_of(times[place], part) for place, part in self.calendar], self
+        )
+
     def places_of(self, other: Schema) -> Array:
-        """The positions here of the columns of `other`."""
-        if self.names is None or other.names is None:
-            other.check_count(self.count)
-            return np.arange(self.count)
-        return np.array(other._places_among(list(self.names)) or range(self.count))
+        """For each column of `other`, the given column here that it is or comes from."""
+        ours, theirs, places = self.given, other.given, None
+        if ours.names is None or theirs.names is None:
+            theirs.check_count(ours.count)
+        else:
+            places = theirs._places_among(list(ours.names))
+        sources = [*range(theirs.count), *(place for place, _ in other.calendar)]
+        return np.array(places or range(ours.count))[sources]
 
     @cached_property
     def _name_list(self) -> list[str]:
