@@ -17,12 +17,14 @@ from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, number_in
 from ..core.options import Options
 from ..model.booster import AggregatedBooster
+from ..trees.schema import Schema
 from ..trees.tables import Table, as_table
 from ..trees.training import Goal
 from .data import Data, labelled_part
 from .fitting import fit_portfolio
 from .goals import check_labels, parse_monotone, parse_objective
-from .portfolio import given_members, portfolio_for, schemas_for
+from .members import Spec
+from .portfolio import Portfolio, given_members, portfolio_for, schemas_for
 from .start import Start
 
 E = TypeVar("E", bound="Aggregated")
@@ -165,12 +167,6 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         classes = 0 if labels is None else len(labels)
         given = given_members(self.estimator, classes)
         schemas = schemas_for(given, X)
-        objective = parse_objective(
-            getattr(self, "objective", None), options, not (given or classes)
-        )
-        goal = Goal(
-            objective, parse_monotone(self.monotone_constraints, X.names, schemas[0], classes)
-        )
         part = partial(
             labelled_part, labels=labels, class_weights=self._class_weights(labels, target)
         )
@@ -180,18 +176,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
         seed = int(check_random_state(self.random_state).randint(2**30))
         data.split(target, self.cv, groups, fraction, seed, preset=not given)
-        check_labels(objective, data.everything.y)
-        if not given:
-            constrained = np.flatnonzero(goal.monotone).tolist()
-            schemas = [schemas[0].with_calendar(X, leave_out=constrained)]
-            free = (0,) * len(schemas[0].calendar)
-            goal = goal._replace(monotone=goal.monotone and goal.monotone + free)
-            data.start = Start.for_presets(data.everything, objective, classes, offset is not None)
-        elif offset is not None:
-            data.start = Start(lift=0.0, has_offset=True)
-        goal = goal._replace(has_offset=offset is not None, is_far=bool(data.start.centre))
-        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y), goal)
-        schemas *= 1 if given else len(portfolio.members)
+        portfolio, schemas = self._plan(given, schemas, data, options, offset is not None)
         self.booster_ = fit_portfolio(
             portfolio,
             schemas,
@@ -213,9 +198,36 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             self.classes_ = labels
         return self
 
-    def _features(self, X: Any) -> Table:
+    def _plan(
+        self,
+        given: list[Spec],
+        schemas: list[Schema],
+        data: Data,
+        options: Options,
+        has_offset: bool,
+    ) -> tuple[Portfolio, list[Schema]]:
+        """The members and how each reads the columns. What they cannot train is refused here."""
+        X, schema, classes = data.tables[0], schemas[0], data.classes
+        objective = parse_objective(
+            getattr(self, "objective", None), options, not (given or classes)
+        )
+        monotone = parse_monotone(self.monotone_constraints, X.names, schema, classes)
+        check_labels(objective, data.everything.y)
+        if given:
+            data.start = Start(lift=0.0 if has_offset else None, has_offset=has_offset)
+        else:
+            data.start = Start.for_presets(data.everything, objective, classes, has_offset)
+            schema = schema.with_calendar(X, leave_out=np.flatnonzero(monotone).tolist())
+            monotone = monotone and monotone + (0,) * len(schema.calendar)
+        goal = Goal(objective, monotone, has_offset, is_far=bool(data.start.centre))
+        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y), goal)
+        return portfolio, schemas if given else [schema] * len(portfolio.members)
+
+    def _features(self, X: Any, offset: Any) -> Table:
         """The model reads the columns. These checks only word errors as scikit-learn does."""
         check_is_fitted(self, "booster_")
+        if offset is not None and not self.booster_.facts.needs_offset:
+            raise ValueError("This estimator was fitted without an offset, so it takes none.")
         table = as_table(X)
         if table.names is None and table.shape[1:] != (self.n_features_in_,):
             raise ValueError(

@@ -61,7 +61,7 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
         --------
         >>> values = esagg.AggregatedRegressor().fit(X, y).predict(X_valid)
         """
-        features = self._features(X)
+        features = self._features(X, offset)
         return self.booster_.predict(features, offset=offset).astype(float, copy=False)
 
 
@@ -121,7 +121,7 @@ class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
         --------
         >>> p = esagg.AggregatedClassifier().fit(X, y > 150).predict_proba(X_valid)
         """
-        features = self._features(X)
+        features = self._features(X, offset)
         p = self.booster_.predict_proba(features, offset=offset).astype(float, copy=False)
         return p / p.sum(axis=1, keepdims=True)  # one-vs-all members' do not add up
 
@@ -137,6 +137,6 @@ class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
         --------
         >>> labels = esagg.AggregatedClassifier().fit(X, y > 150).predict(X_valid)
         """
-        features = self._features(X)
+        features = self._features(X, offset)
         # A loaded model holds its labels in the nearest type that JSON has.
         return self.booster_.predict_label(features, offset=offset).astype(self.classes_.dtype)

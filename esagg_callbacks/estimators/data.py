@@ -71,6 +71,9 @@ class Data:
         rows, *given = self.parts
         matrices = [comparable(self.schema, table) for table in self.tables]
         keys = list(map(row_hashes, matrices))
+        if rows.offset.any():  # rows that differ in nothing else still have one order
+            offsets = (part.offset.reshape(len(part.y), -1) for part in self.parts)
+            keys = [key + row_hashes(each) for key, each in zip(keys, offsets, strict=True)]
         if given:
             if np.array_equal(keys[0], keys[1]) and np.array_equal(rows.y, given[0].y):
                 raise ValueError("X_val holds the training rows. Pass other rows, or leave it out.")

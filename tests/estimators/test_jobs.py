@@ -180,6 +180,19 @@ def test_an_offset_is_added_to_the_margin(given, job):
         estimator.predict(X)
 
 
+def test_offsets_leave_the_order_of_the_rows_without_effect():
+    rng = np.random.default_rng(0)
+    X, offset = rng.integers(3, size=(600, 2)), rng.normal(size=600)
+    y, estimator = (
+        rng.poisson(np.exp(offset + X[:, 0] - 2)),
+        esagg.AggregatedRegressor(objective="poisson", random_state=0),
+    )
+    a, b = (estimator.fit(X[::k], y[::k], offset=offset[::k]).predict(X, 0) for k in (1, -1))
+    assert_close(a, b)
+    with pytest.raises(ValueError, match="fitted without an offset"):
+        estimator.fit(X, y).predict(X, offset)
+
+
 def test_what_was_weighted_with_offsets_is_what_predicts():
     data = make_data("count")
     estimator = esagg.AggregatedRegressor(
