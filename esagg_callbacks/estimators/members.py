@@ -79,7 +79,8 @@ class Trainer:
         """`options` are for the callback."""
         given, levels = self.options | options, self.goal.values
         split = len(levels) > 1 and plugin_named(spec.framework).Trees.one_quantile_a_run
-        if unscored := bool(split or self.start.centre):  # its rows are not as the user has them
+        # The user's loss would see other labels or outputs, or give a custom objective its link.
+        if unscored := bool(split or self.start.centre or self.goal.name == "huber"):
             given |= {"loss": None, "metric": None}
         run = self._by_level(spec, job, given) if split else self._fit(spec, job, given)
         run = self.start.restored(run, job.valid.y)

@@ -119,6 +119,12 @@ def test_labels_far_from_zero_lose_nothing(options):
     assert errors[1] == pytest.approx(errors[0], rel=0.03)
 
 
+def test_another_loss_weights_a_huber_model_without_changing_its_link():
+    rows = make_data("positive").train
+    estimator = esagg.AggregatedRegressor(objective="huber", loss="gamma", random_state=0)
+    assert estimator.fit(rows.X, rows.y + 5).score(rows.X, rows.y + 5) > 0.5
+
+
 def test_a_metric_function_sees_labels_that_are_not_centred():
     rows, seen = make_data().train, []
 
