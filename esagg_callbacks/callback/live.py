@@ -40,7 +40,7 @@ class LiveCallback(Callback):
     _name: str  # of the validation set
     _fold_targets: list[Targets]  # `cv` has several folds; any other run has one
     _shares: list[float]  # of each fold in the model
-    _fold_rows: FoldRows | None
+    _fold_rows: FoldRows | None = None
 
     @abstractmethod
     def _round(self) -> int: ...

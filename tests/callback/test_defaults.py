@@ -261,12 +261,10 @@ def test_calling_frame_that_is_not_as_expected_is_an_error():
     with pytest.raises(RuntimeError, match=r"only inside lightgbm\.engine"):
         callback(env)
     renamed = {"__name__": "lightgbm.engine"}
-    exec(
-        "def train(callback, env, keep_training_booster, callbacks_after_iter): callback(env)",
-        renamed,
-    )
+    parameters = "callback, env, train_set, keep_training_booster, callbacks_after_iter"
+    exec(f"def train({parameters}): callback(env)", renamed)
     with pytest.raises(RuntimeError, match=r"lacks the variables \['feval'\]"):
-        renamed["train"](callback, env, True, [])
+        renamed["train"](callback, env, None, True, [])
 
 
 def test_model_that_early_stopping_has_cut_is_said_to_be(framework):

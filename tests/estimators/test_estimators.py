@@ -193,7 +193,7 @@ def test_jobs_are_shared_between_members_and_threads(monkeypatch):
 def test_time_budget_ends_training_but_gives_a_model(monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(members, "time", clock := type("Clock", (), {"time": lambda: next(ticks)}))
-    for module in ("fitting", "classes"):
+    for module in ("fitting", "base"):
         monkeypatch.setattr(f"esagg_callbacks.estimators.{module}.time", clock)
     data, slow = make_data(), learner("lightgbm", n_estimators=5000, learning_rate=0.01)
     model = (
