@@ -24,8 +24,8 @@ METHODS = {
     "to_sklearn shap_values report save load",
     "Recording": "add weights blend report save load",
     "LightGBMCallback": "aggregate",
-    "AggregatedRegressor": "fit predict",
-    "AggregatedClassifier": "predict predict_proba",
+    "AggregatedRegressor": "fit predict score",
+    "AggregatedClassifier": "predict predict_proba score",
 }
 NAMES = [name for name in esagg.__all__ if not name.endswith(("Error", "Warning"))]
 NAMES += [f"{kind}.{name}" for kind, names in METHODS.items() for name in names.split()]

@@ -212,7 +212,8 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             getattr(self, "objective", None), options, not (given or classes)
         )
         monotone = parse_monotone(self.monotone_constraints, X.names, schema, classes)
-        check_labels(objective, data.everything.y)
+        for part in data.everything, *(train for train, _ in data.splits):
+            check_labels(objective, part.y)
         if given:
             data.start = Start(lift=0.0 if has_offset else None, has_offset=has_offset)
         else:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -63,6 +64,39 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
         """
         features = self._features(X, offset)
         return self.booster_.predict(features, offset=offset).astype(float, copy=False)
+
+    @documented
+    def score(
+        self,
+        X: Features,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """Score the predictions, as scikit-learn does, but with an offset if fitting had one.
+
+        Parameters
+        ----------
+        y
+            The true labels.
+
+        Returns
+        -------
+        R². For several quantiles, the mean of their D², which is 0 for the best constants.
+
+        Examples
+        --------
+        >>> score = esagg.AggregatedRegressor().fit(X, y).score(X_valid, y_valid)
+        """
+        values, loss = self.predict(X, offset), self.booster_.facts.objective.loss
+        if values.ndim == 1 or loss is None:
+            return float(r2_score(y, values, sample_weight=sample_weight))
+        pairs = zip(values.T, loss.parameters, strict=True)
+        return float(
+            np.mean(
+                [d2_pinball_score(y, v, sample_weight=sample_weight, alpha=a) for v, a in pairs]
+            )
+        )
 
 
 @public
@@ -140,3 +174,28 @@ class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
         features = self._features(X, offset)
         # A loaded model holds its labels in the nearest type that JSON has.
         return self.booster_.predict_label(features, offset=offset).astype(self.classes_.dtype)
+
+    @documented
+    def score(
+        self,
+        X: Features,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """Score the predictions, as scikit-learn does, but with an offset if fitting had one.
+
+        Parameters
+        ----------
+        y
+            The true labels.
+
+        Returns
+        -------
+        The accuracy.
+
+        Examples
+        --------
+        >>> score = esagg.AggregatedClassifier().fit(X, y > 150).score(X_valid, y_valid > 150)
+        """
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))

@@ -52,7 +52,7 @@ def check_labels(objective: Loss | None, y: Array) -> None:
     if objective.name == "gamma" and y.min() <= 0:
         raise ValueError(f"gamma needs labels above 0, got {y.min():g}. 'tweedie' allows zeros.")
     if y.min() < 0 or not y.any():
-        raise ValueError(f"{objective} needs labels that are not negative, and not all 0.")
+        raise ValueError(f"{objective} needs labels that are not negative, nor all 0 in any split.")
 
 
 def parse_monotone(

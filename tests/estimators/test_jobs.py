@@ -5,9 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from kit import assert_close, learner, make_data, margins
 from scipy.special import expit, softmax
 from sklearn import metrics
+from sklearn.model_selection import cross_val_score
 
 import esagg_callbacks as esagg
 from esagg_callbacks.estimators import members, portfolio
@@ -94,6 +96,9 @@ def test_several_quantiles_do_not_cross(options, tmp_path):
         assert_close(each.predict(data.test.X), found)
     if not options:
         assert_close(np.sort(margins(estimator.booster_.to_native(), data.test.X)), found)
+        wrapper = estimator.booster_.to_sklearn()
+        assert_close(np.sort(wrapper.predict(estimator.booster_.native_input(data.test.X))), found)
+        assert 0.25 < estimator.score(data.test.X, data.test.y) < 0.5
 
 
 @pytest.mark.parametrize(("objective", "kind"), [("huber", "regression"), ("poisson", "count")])
@@ -197,6 +202,19 @@ def test_offsets_leave_the_order_of_the_rows_without_effect():
     assert_close(a, b)
     with pytest.raises(ValueError, match="fitted without an offset"):
         estimator.fit(X, y).predict(X, offset)
+
+
+def test_cross_validation_routes_offsets():
+    rows, estimator = (
+        make_data("count").train,
+        esagg.AggregatedRegressor(objective="poisson", random_state=0),
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator.set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(
+            estimator, rows.X[:, 1:], rows.y, params={"offset": rows.X[:, 0] / 2}, cv=2
+        )
+    assert scores.min() > 0.2
 
 
 def test_what_was_weighted_with_offsets_is_what_predicts():

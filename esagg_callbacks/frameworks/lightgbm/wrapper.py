@@ -65,8 +65,8 @@ def wrapper_of(trees: LightGBMTrees) -> Any:
     kind = lgb.LGBMRanker if facts.objective.task == "ranking" else lgb.LGBMRegressor
     kind = kind if facts.classes is None else lgb.LGBMClassifier
     params = _parameters(trees, booster) | {"objective": objective, "verbose": -1}
-    if facts.outputs == 2:  # the wrapper counts the classes only from three
-        params["num_class"] = 2
+    if objective.startswith("multiclass"):  # the wrapper counts the classes only from three
+        params["num_class"] = facts.outputs
     wrapper = kind(n_estimators=trees.n_rounds, n_jobs=trees.threads, **params)
 
     # What `fit` would have set. Nothing public gives a wrapper a booster.
