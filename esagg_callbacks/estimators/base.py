@@ -80,8 +80,10 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
     monotone_constraints: Any = None  # for pickles from before it
 
     def _store(self, parameters: Mapping[str, Any]) -> None:
-        for name in self._get_param_names():
-            setattr(self, name, parameters[name])
+        """From the arguments of our own `__init__`, which a user's subclass need not share."""
+        for name, value in parameters.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

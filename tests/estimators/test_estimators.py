@@ -272,3 +272,14 @@ def test_dart_and_shrinking_members_cross_validate_and_refit():
     ]
     fitted = aggregated("binary", given, cv=3, weighting="uniform").fit(data.train.X, data.train.y)
     assert len(fitted.booster_.members) == 2 and fitted.score(data.test.X, data.test.y) > 0.75
+
+
+def test_a_subclass_may_have_parameters_of_its_own():
+    class Scaled(esagg.AggregatedRegressor):
+        def __init__(self, factor=2):
+            super().__init__(max_rounds=20)
+            self.factor = factor
+
+    rows = make_data().train
+    fitted = Scaled(3).fit(rows.X, rows.y)
+    assert fitted.get_params() == {"factor": 3} and fitted.score(rows.X, rows.y) > 0.3
