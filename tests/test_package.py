@@ -94,12 +94,23 @@ def test_a_framework_is_imported_only_in_its_own_folder():
 
 def test_no_module_sets_the_private_attributes_of_anothers_objects():
     for module in MODULES:
-        if module.endswith(".wrapper"):  # the frameworks offer no other way; see docs/code-map.md
-            continue
         own = {n.attr for n in nodes(module, ast.Attribute) if ast.unparse(n.value) == "self"}
         for node in nodes(module, ast.Attribute):
             if isinstance(node.ctx, ast.Store) and re.match("_[a-z]", node.attr):
-                assert node.attr in own or (module, node.attr) in INHERITED, (module, node.attr)
+                assert node.attr in own or (module, node.attr) in INHERITED | FITTED, (
+                    module,
+                    node.attr,
+                )
 
 
 INHERITED = {("recording.public", "_losses")}
+# What only a framework's own `fit` would set; see docs/code-map.md.
+FITTED = {
+    (f"frameworks.{framework}.wrapper", name)
+    for framework, names in {
+        "lightgbm": "_n_features _n_features_in _fitted_with_feature_names _best_iteration _le "
+        "_classes _n_classes",
+        "catboost": "_n_features_in _prediction_values_change",
+    }.items()
+    for name in names.split()
+}

@@ -141,7 +141,8 @@ def test_each_kind_of_column_is_learned_and_saved(kind, tmp_path):
     predictions = esagg.AggregatedBooster.load(tmp_path / "model").predict(X)
     assert np.abs(predictions - y)[known].max() < 0.1
     manifest = json.loads(zipfile.Path(tmp_path / "model", "manifest.json").read_text())
-    assert manifest["version"] == 2 and manifest["schemas"][0]["names"][0] == "x"
+    added = ["x_weekday", "x_day_of_month"] if kind in ("timestamp", "date") else []
+    assert manifest["version"] == 2 and manifest["schemas"][0]["names"] == ["x", *added]
 
 
 @pytest.mark.parametrize(
