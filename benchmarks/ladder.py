@@ -83,6 +83,15 @@ def print_framework(framework: str, results: pd.DataFrame) -> None:
         for rung, (ours, baseline) in pairs.items()
     }
     print_table(framework, rows)
+    costs = (
+        (rungs["refine"]["seconds"] / rungs["aggregate"]["seconds"] - 1).groupby("name").median()
+    )
+    cost = {
+        "Median set": f"{costs.median():.2f}x",
+        "Sets at 1x or less": f"{(costs <= 1).mean():.0%}",
+        "Worst set": f"{costs.max():.2g}x ({costs.idxmax()})",
+    }
+    print_table("CPU of refine over that of the callback's run", {framework: cost})
     print_table("Set", pd.DataFrame(losses).map(percent).to_dict("index"))
 
 
