@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import optuna
 import pandas as pd
 from protocol import (
     MAX_ROWS,
@@ -21,14 +20,13 @@ from protocol import (
     summarise,
 )
 from scipy.stats import gmean
-from search import search
 from training import FRAMEWORKS, aggregated, early_stopped, features, native_predictions, refitted
+from tuning import search
 
 import esagg_callbacks as esagg
 
 STOPPED, STOPPED_AND_REFITTED = "early stopping", "early stopping + refit"
 TUNING_TRIALS = 20
-LARGE_ROWS = 20_000
 
 
 def run_job(
@@ -101,14 +99,11 @@ def main() -> None:
     parser.add_argument("--uncapped", action="store_true", help="all rows of the large sets")
     parser.add_argument("--tuned", action="store_true", help="LightGBM after a search")
     args = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sizes = pd.read_csv(args.data / "index.csv", index_col="name")["rows"]
     jobs = [
         {"framework": f, "name": n, "seed": s, "uncapped": args.uncapped, "tuned": args.tuned}
         for s in args.seeds
         for f in (["lightgbm"] if args.tuned else args.frameworks)
-        for n in set_names(args)
-        if not args.uncapped or sizes[n] >= LARGE_ROWS
+        for n in set_names(args, large=args.uncapped)
     ]
     results = run_missing(args.out / "ladder.jsonl", jobs, lambda **job: run_job(args.data, **job))
     for framework, rows in results.groupby("framework", sort=False):

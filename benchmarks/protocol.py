@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
-from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance, mean_squared_error
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
@@ -24,17 +24,21 @@ MAX_ROWS = 8000
 MAX_ROUNDS = 2000
 PATIENCE = 50
 TASKS = ("regression", "binary", "multiclass")
+QUANTILE = 0.9
+LARGE_ROWS = 20_000
+OUR_CODE = ("esagg_callbacks", "benchmarks")
 
 
 @dataclass
 class Rows:
     X: pd.DataFrame
     y: np.ndarray
+    offset: np.ndarray | None = None  # the log of a count's exposure
 
 
 @dataclass
 class Split:
-    task: str
+    task: str  # one of TASKS, "quantile" or "count"
     n_classes: int
     train: Rows
     valid: Rows
@@ -43,35 +47,47 @@ class Split:
     @property
     def train_and_valid(self) -> Rows:
         parts = (self.train, self.valid)
-        return Rows(pd.concat([p.X for p in parts]), np.concatenate([p.y for p in parts]))
+        offset = None if self.train.offset is None else np.concatenate([p.offset for p in parts])
+        return Rows(pd.concat([p.X for p in parts]), np.concatenate([p.y for p in parts]), offset)
 
     def test_loss(self, predictions: np.ndarray) -> float:
         if self.task == "regression":
             return float(mean_squared_error(self.test.y, predictions))
+        if self.task == "quantile":
+            return float(mean_pinball_loss(self.test.y, predictions, alpha=QUANTILE))
+        if self.task == "count":
+            return float(mean_poisson_deviance(self.test.y, predictions))
         p = np.asarray(predictions, dtype=float)
         if p.ndim == 2:
             p = p / p.sum(axis=1, keepdims=True)  # float32 rows miss 1 by a rounding error
         return float(log_loss(self.test.y, p, labels=range(self.n_classes)))
 
 
-def load_split(data: Path, name: str, seed: int, max_rows: int | None = MAX_ROWS) -> Split:
+def load_split(
+    data: Path, name: str, seed: int, max_rows: int | None = MAX_ROWS, task: str | None = None
+) -> Split:
     """Sample down to `max_rows` and split 60/20/20, stratified for classification."""
-    task = pd.read_csv(data / "index.csv", index_col="name").loc[name, "task"]
+    task = task or pd.read_csv(data / "index.csv", index_col="name").loc[name, "task"]
+    has_classes = task in ("binary", "multiclass")
     X = pd.read_parquet(data / f"{name}.parquet")
     target = X.pop("target")
+    offset = np.log(X.pop("exposure").to_numpy(float)) if "exposure" in X else None
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
-    y = target.to_numpy(float) if task == "regression" else pd.factorize(target, sort=True)[0]
+    y = pd.factorize(target, sort=True)[0] if has_classes else target.to_numpy(float)
 
     def cut(rows: np.ndarray, size: float) -> list[np.ndarray]:
-        strata = None if task == "regression" else y[rows]
+        strata = y[rows] if has_classes else None
         return train_test_split(rows, train_size=size, random_state=seed, stratify=strata)
 
     rows = np.arange(len(y))
     if max_rows is not None and len(rows) > max_rows:
         rows = cut(rows, max_rows)[0]
     train, rest = cut(rows, 0.6)
-    parts = [Rows(X.iloc[r], y[r]) for r in (train, *cut(rest, 0.5))]
-    return Split(task, 0 if task == "regression" else int(y.max()) + 1, *parts)
+    parts = [
+        Rows(X.iloc[r], y[r], None if offset is None else offset[r])
+        for r in (train, *cut(rest, 0.5))
+    ]
+    return Split(task, int(y.max()) + 1 if has_classes else 0, *parts)
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -83,16 +99,19 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def set_names(args: argparse.Namespace, tasks: Iterable[str] = TASKS) -> list[str]:
+def set_names(
+    args: argparse.Namespace, tasks: Iterable[str] = TASKS, large: bool = False
+) -> list[str]:
     index = pd.read_csv(args.data / "index.csv")
+    index = index[index["rows"] >= LARGE_ROWS] if large else index
     return args.sets or sorted(index.loc[index["task"].isin(tasks), "name"])
 
 
-def measured_versions() -> dict[str, str]:
-    """The last commit to the library or the benchmarks, any edits since, and the frameworks."""
+def measured_versions(code: Iterable[str]) -> dict[str, str]:
+    """The last commit to the files in `code`, any edits since, and the frameworks."""
 
     def git(*arguments: str) -> bytes:
-        command = ["git", *arguments, "--", "esagg_callbacks", "benchmarks"]
+        command = ["git", *arguments, "--", *code]
         return subprocess.check_output(command, cwd=Path(__file__).parents[1])
 
     commit, edits = git("log", "-1", "--format=%h").decode().strip(), git("diff", "HEAD")
@@ -101,13 +120,16 @@ def measured_versions() -> dict[str, str]:
 
 
 def run_missing(
-    path: Path, jobs: Iterable[dict[str, Any]], run: Callable[..., dict[str, Any]]
+    path: Path,
+    jobs: Iterable[dict[str, Any]],
+    run: Callable[..., dict[str, Any]],
+    code: Iterable[str] = OUR_CODE,
 ) -> pd.DataFrame:
     """Run the jobs that `path` does not hold yet, one JSON line each, and return all of them.
 
-    Results of another commit, or of other releases of the frameworks, do not count.
+    Results from before a change to `code`, or of other releases of the frameworks, do not count.
     """
-    versions = measured_versions()
+    versions = measured_versions(code)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
 

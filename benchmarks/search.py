@@ -6,13 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import lightgbm as lgb
 import numpy as np
-import optuna
 import pandas as pd
 from protocol import (
     MAX_ROWS,
-    PATIENCE,
     Split,
     argument_parser,
     load_split,
@@ -24,46 +21,12 @@ from protocol import (
     summarise,
 )
 from scipy.stats import gmean
-from training import lightgbm_params, train_lightgbm
+from tuning import search_and_refit
 
 import esagg_callbacks as esagg
 
-TRIALS = 50
 # Its default list, less the logistic regression, which fails with current scikit-learn.
 FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
-
-
-def search(split: Split, seed: int, trials: int) -> tuple[dict[str, Any], int]:
-    """The best parameters, and their best round."""
-
-    def objective(trial: optuna.Trial) -> float:
-        params = {
-            "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.2, log=True),
-            "num_leaves": trial.suggest_int("num_leaves", 4, 128, log=True),
-            "min_data_in_leaf": trial.suggest_int("min_data_in_leaf", 2, 100, log=True),
-            "lambda_l2": trial.suggest_float("lambda_l2", 0.001, 10, log=True),
-            "feature_fraction": trial.suggest_float("feature_fraction", 0.4, 1),
-            "bagging_fraction": trial.suggest_float("bagging_fraction", 0.6, 1),
-            "extra_trees": trial.suggest_categorical("extra_trees", [False, True]),
-        }
-        stopper = lgb.early_stopping(PATIENCE, verbose=False)
-        booster = train_lightgbm(split, seed, params | {"bagging_freq": 1}, stopper)
-        trial.set_user_attr("rounds", booster.best_iteration)
-        return next(iter(booster.best_score["valid_0"].values()))
-
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    study.optimize(objective, n_trials=trials)
-    return study.best_params | {"bagging_freq": 1}, study.best_trial.user_attrs["rounds"]
-
-
-def search_and_refit(split: Split, seed: int) -> dict[str, Any]:
-    started = time.process_time()
-    params, best = search(split, seed, TRIALS)
-    rows = split.train_and_valid
-    booster = lgb.train(lightgbm_params(split, seed) | params, lgb.Dataset(rows.X, rows.y), best)
-    seconds = time.process_time() - started
-    loss = split.test_loss(booster.predict(split.test.X, num_threads=1))
-    return {"loss": loss, "seconds": seconds, "trees": booster.num_trees()}
 
 
 def predictions_of(model: Any, split: Split) -> np.ndarray:
@@ -108,7 +71,6 @@ def main() -> None:
     parser.add_argument("--flaml", action="store_true", help="give FLAML each preset's time")
     parser.add_argument("--uncapped", action="store_true", help="do not sample down")
     args = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     cap = None if args.uncapped else MAX_ROWS
     jobs = [{"name": n, "seed": s, "max_rows": cap} for s in args.seeds for n in set_names(args)]
 

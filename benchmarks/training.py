@@ -9,7 +9,7 @@ import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import xgboost as xgb
-from protocol import MAX_ROUNDS, PATIENCE, Rows, Split
+from protocol import MAX_ROUNDS, PATIENCE, QUANTILE, Rows, Split
 
 import esagg_callbacks as esagg
 
@@ -18,8 +18,13 @@ REFIT_ROUNDS = 1.15  # times the best round
 
 
 def lightgbm_params(split: Split, seed: int) -> dict[str, Any]:
+    special = {
+        "multiclass": {"num_class": split.n_classes},
+        "quantile": {"alpha": QUANTILE},
+        "count": {"objective": "poisson"},
+    }
     params = {"objective": split.task, "num_threads": 1, "verbose": -1, "seed": seed}
-    return params | ({"num_class": split.n_classes} if split.task == "multiclass" else {})
+    return params | special.get(split.task, {})
 
 
 def train_lightgbm(split: Split, seed: int, params: dict[str, Any], callback: Any) -> lgb.Booster:
