@@ -1,15 +1,21 @@
-"""The estimators' presets against a 50-trial Optuna search with a refit, and against FLAML."""
+"""The estimators' presets against a 50-trial Optuna search with a refit, FLAML and AutoGluon."""
 
 from __future__ import annotations
 
+import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from automl import autogluon, flaml
 from protocol import (
     MAX_ROWS,
+    OUR_CODE,
+    QUANTILE,
+    TASKS,
     Split,
     argument_parser,
     load_split,
@@ -25,82 +31,99 @@ from tuning import search_and_refit
 
 import esagg_callbacks as esagg
 
-# Its default list, less the logistic regression, which fails with current scikit-learn.
-FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
-
-
-def predictions_of(model: Any, split: Split) -> np.ndarray:
-    if split.task == "regression":
-        return model.predict(split.test.X)
-    return model.predict_proba(split.test.X)
+OBJECTIVES = {"quantile": f"quantile@{QUANTILE}", "count": "poisson"}
+TASKS_OF_JOB = {None: TASKS, "quantile": ["regression"], "count": ["count"]}
+AUTOGLUON_LIMITS = {"medium_quality": None, "best_quality": 120}  # seconds
+# The other methods' results outlive a change to the library.
+SEARCH_CODE = [f"benchmarks/{name}.py" for name in ("protocol", "training", "tuning")]
+AUTOML_CODE = [f"benchmarks/{name}.py" for name in ("protocol", "automl", "autogluon_job")]
 
 
 def preset(split: Split, seed: int, name: str) -> dict[str, Any]:
-    kind = esagg.AggregatedRegressor if split.task == "regression" else esagg.AggregatedClassifier
+    if split.n_classes:
+        model = esagg.AggregatedClassifier(preset=name, random_state=seed)
+    else:
+        objective = OBJECTIVES.get(split.task)
+        model = esagg.AggregatedRegressor(preset=name, objective=objective, random_state=seed)
     rows, started = split.train_and_valid, time.process_time()
-    model = kind(preset=name, random_state=seed).fit(rows.X, rows.y)
+    model.fit(rows.X, rows.y, offset=rows.offset)
     model.booster_.n_threads = 1
-    model.predict(rows.X[:1])  # the first prediction folds the trees, which is part of the cost
+    predict = model.predict_proba if split.n_classes else model.predict
+    # The first prediction folds the trees, which is part of the cost.
+    predict(rows.X[:1], offset=None if rows.offset is None else rows.offset[:1])
     seconds = time.process_time() - started
-    loss = split.test_loss(predictions_of(model, split))
+    loss = split.test_loss(predict(split.test.X, offset=split.test.offset))
     return {"loss": loss, "seconds": seconds, "trees": model.booster_.n_trees}
 
 
-def flaml(split: Split, seed: int, budget: float) -> dict[str, Any]:
-    """FLAML at its defaults. It counts wall time, so leave it a core of its own."""
-    from flaml import AutoML
+def results(
+    args: argparse.Namespace,
+    file: str,
+    method: Callable[..., dict[str, Any]],
+    code: Iterable[str],
+    options: Callable[[str, int], dict[str, Any]] = lambda name, seed: {},
+) -> pd.DataFrame:
+    """Of `method(split, seed, **options(name, seed))`, for each set and seed."""
 
-    task, metric = (
-        ("regression", "mse") if split.task == "regression" else ("classification", "log_loss")
-    )
-    rows, started = split.train_and_valid, time.process_time()
-    model = AutoML(task=task, metric=metric, time_budget=budget, n_jobs=1, seed=seed, verbose=0)
-    model.fit(rows.X.reset_index(drop=True), rows.y, estimator_list=FLAML_LEARNERS)
-    seconds = time.process_time() - started
-    return {
-        "loss": split.test_loss(predictions_of(model, split)),
-        "seconds": seconds,
-        "trees": None,
+    def run(name: str, seed: int, max_rows: int | None, task: str, **more: Any) -> dict[str, Any]:
+        return method(load_split(args.data, name, seed, max_rows, task), seed, **more)
+
+    shared = {"max_rows": None if args.uncapped else MAX_ROWS, "task": args.job}
+    jobs = [
+        {"name": name, "seed": seed} | shared | options(name, seed)
+        for seed in args.seeds
+        for name in set_names(args, TASKS_OF_JOB[args.job], large=args.uncapped)
+    ]
+    return run_missing(args.out / f"{file}.jsonl", jobs, run, code).set_index(["name", "seed"])
+
+
+def print_results(search: pd.DataFrame, methods: dict[str, pd.DataFrame]) -> None:
+    per_set = {name: ratio_per_set(each["loss"], search["loss"]) for name, each in methods.items()}
+    rows = {
+        name: summarise(per_set[name])
+        | {
+            "CPU, total": f"{each['seconds'].sum() / search['seconds'].sum():.3f}",
+            "CPU, per set": f"{gmean(each['seconds'] / search['seconds']):.3f}",
+            "Median trees": f"{each['trees'].median():,.0f}" if "trees" in each else "",
+        }
+        for name, each in methods.items()
     }
+    print(f"The search's winner has a median of {search['trees'].median():,.0f} trees.")
+    if methods:
+        print_table("Method", rows)
+        print_table("Set", pd.DataFrame(per_set).map(percent).to_dict("index"))
+    for name, each in methods.items():
+        if "models" in each:
+            counts = each["models"].explode().value_counts().to_dict()
+            print(f"{name} ({each['release'].iloc[0]}), fits in which a model ran: {counts}")
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.set_defaults(seeds=[0, 1, 2])
     parser.add_argument("--presets", nargs="*", choices=["fast", "best"], default=["fast", "best"])
+    parser.add_argument("--job", choices=OBJECTIVES, help="instead of squared error and log loss")
+    parser.add_argument("--uncapped", action="store_true", help="all rows of the large sets")
     parser.add_argument("--flaml", action="store_true", help="give FLAML each preset's time")
-    parser.add_argument("--uncapped", action="store_true", help="do not sample down")
+    parser.add_argument("--autogluon", type=Path, help="the Python of an environment that has it")
     args = parser.parse_args()
-    cap = None if args.uncapped else MAX_ROWS
-    jobs = [{"name": n, "seed": s, "max_rows": cap} for s in args.seeds for n in set_names(args)]
-
-    def results(file: str, method: Callable[[Split, int, str], dict[str, Any]]) -> pd.DataFrame:
-        def run(name: str, seed: int, max_rows: int | None) -> dict[str, Any]:
-            return method(load_split(args.data, name, seed, max_rows), seed, name)
-
-        return run_missing(args.out / f"{file}.jsonl", jobs, run).set_index(["name", "seed"])
-
-    search = results("search", lambda split, seed, _: search_and_refit(split, seed))
-    methods = {}
+    if args.job and (args.flaml or args.autogluon):
+        parser.error("FLAML and AutoGluon are compared on squared error and log loss only")
+    search, methods = results(args, "search", search_and_refit, SEARCH_CODE), {}
     for name in args.presets:
-        ours = methods[name] = results(name, lambda split, seed, _, p=name: preset(split, seed, p))
+        ours = methods[name] = results(args, name, partial(preset, name=name), OUR_CODE)
         if args.flaml:
             methods[f"FLAML, time of {name}"] = results(
-                f"flaml-{name}",
-                lambda split, seed, name, t=ours["seconds"]: flaml(split, seed, t[name, seed]),
+                args,
+                "flaml",
+                flaml,
+                AUTOML_CODE,
+                lambda *job, t=ours: {"budget": t["seconds"][job]},
             )
-    rows, per_set = {}, {}
-    for name, ours in methods.items():
-        per_set[name] = ratio_per_set(ours["loss"], search["loss"])
-        rows[name] = summarise(per_set[name]) | {
-            "CPU, total": f"{ours['seconds'].sum() / search['seconds'].sum():.3f}",
-            "CPU, per set": f"{gmean(ours['seconds'] / search['seconds']):.3f}",
-            "Median trees": f"{ours['trees'].median():,.0f}" if ours["trees"].notna().all() else "",
-        }
-    print(f"The search's winner has a median of {search['trees'].median():,.0f} trees.")
-    if methods:
-        print_table("Method", rows)
-        print_table("Set", pd.DataFrame(per_set).map(percent).to_dict("index"))
+    for name, limit in AUTOGLUON_LIMITS.items() if args.autogluon else ():
+        fit = partial(autogluon, python=args.autogluon, preset=name, limit=limit)
+        methods[f"AutoGluon, {name}"] = results(args, f"autogluon-{name}", fit, AUTOML_CODE)
+    print_results(search, methods)
 
 
 if __name__ == "__main__":

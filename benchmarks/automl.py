@@ -1,0 +1,46 @@
+"""FLAML and AutoGluon on a split. Both count wall time, so leave each a core of its own."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from protocol import Split
+
+# Its default list, less the logistic regression, which fails with current scikit-learn.
+FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
+
+
+def flaml(split: Split, seed: int, budget: float) -> dict[str, Any]:
+    from flaml import AutoML
+
+    task, metric = ("classification", "log_loss") if split.n_classes else ("regression", "mse")
+    rows, started = split.train_and_valid, time.process_time()
+    model = AutoML(task=task, metric=metric, time_budget=budget, n_jobs=1, seed=seed, verbose=0)
+    model.fit(rows.X.reset_index(drop=True), rows.y, estimator_list=FLAML_LEARNERS)
+    seconds = time.process_time() - started
+    predict = model.predict_proba if split.n_classes else model.predict
+    return {"loss": split.test_loss(predict(split.test.X)), "seconds": seconds}
+
+
+def autogluon(
+    split: Split, seed: int, python: Path, preset: str, limit: float | None
+) -> dict[str, Any]:
+    """`python` is that of AutoGluon's own environment, since it pins older frameworks.
+
+    AutoGluon takes no seed, so only the split follows it.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows = Path(name), split.train_and_valid
+        rows.X.assign(target=rows.y).to_parquet(folder / "train.parquet", index=False)
+        split.test.X.to_parquet(folder / "test.parquet", index=False)
+        job = json.dumps({"task": split.task, "preset": preset, "limit": limit})
+        script = Path(__file__).with_name("autogluon_job.py")
+        subprocess.run([python, script, folder, job], check=True)
+        result = json.loads((folder / "result.json").read_text())
+    return {"loss": split.test_loss(np.array(result.pop("predictions")))} | result
