@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from protocol import Rows, Split, percent, print_table
 from threadpoolctl import threadpool_limits
+from timing import ratio
 from training import FRAMEWORKS, aggregated
 
 import esagg_callbacks as esagg
@@ -34,11 +36,23 @@ def measure(framework: str, split: Split, memory: bool) -> str:
     if memory:
         tracemalloc.start()
     refined = esagg.refine(model, *((rows.X, rows.y) for rows in (split.train, split.valid)))
-    ratio = (time.process_time() - trained) / (trained - started)
+    cost = (time.process_time() - trained) / (trained - started)
     peak = f", {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MiB" if memory else ""
     tracemalloc.stop()
     after, before = (split.test_loss(each.predict(split.test.X)) for each in (refined, model))
-    return f"{ratio:.2f}x ({refined.n_trees} trees, loss {percent(after / before)}{peak})"
+    return f"{cost:.2f}x ({refined.n_trees} trees, loss {percent(after / before)}{peak})"
+
+
+def speed_up(framework: str, split: Split, threads: int) -> str:
+    """The wall time of `refine` on one thread over that on several."""
+    model = aggregated(framework, split, 0, {"learning_rate": 0.1})
+
+    def refine_on(count: int) -> None:
+        model.n_threads = count
+        with threadpool_limits(count):
+            esagg.refine(model, *((rows.X, rows.y) for rows in (split.train, split.valid)))
+
+    return f"{ratio(partial(refine_on, 1), partial(refine_on, threads)):.2f}x"
 
 
 def main() -> None:
@@ -47,7 +61,11 @@ def main() -> None:
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=FRAMEWORKS)
     parser.add_argument("--tasks", nargs="+", default=["regression", "binary"])
     parser.add_argument("--memory", action="store_true", help="trace NumPy's peak, which is slower")
+    parser.add_argument("--threads", type=int, help="print the speed-up on so many instead")
     args = parser.parse_args()
+    cell = partial(measure, memory=args.memory)
+    if args.threads:
+        cell = partial(speed_up, threads=args.threads)
     with threadpool_limits(1):
         for framework in args.frameworks:  # so that no import is timed
             measure(framework, generated("binary", 200), False)
@@ -55,9 +73,7 @@ def main() -> None:
             table = {}
             for rows in args.rows:
                 split = generated(task, rows)
-                table[f"{rows:,} rows"] = {
-                    f: measure(f, split, args.memory) for f in args.frameworks
-                }
+                table[f"{rows:,} rows"] = {f: cell(f, split) for f in args.frameworks}
             print_table(task, table)
 
 

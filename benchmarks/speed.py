@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,6 +17,7 @@ from protocol import TASKS, print_table
 from scipy.optimize import minimize
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
+from timing import best_times, ratio
 from tqdm import tqdm
 from training import FRAMEWORKS
 from workloads import Workload, as_frame, make_rows
@@ -26,22 +26,6 @@ import esagg_callbacks as esagg
 
 # Rounds: (training rows, features) that make a run of about a second or more.
 SHAPES = {100: (200_000, 20), 500: (25_000, 20), 3000: (2_000, 5)}
-
-
-def best_times(*calls: Callable[[], Any], seconds: float, at_least: int = 2) -> list[float]:
-    """The calls take turns, so that a slow spell of the machine falls on all of them."""
-    times, deadline = [], time.perf_counter() + seconds
-    while len(times) < at_least or time.perf_counter() < deadline:
-        times.append([])
-        for call in calls:
-            started = time.perf_counter()
-            call()
-            times[-1].append(time.perf_counter() - started)
-    return np.min(times, axis=0).tolist()
-
-
-def ratio(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 0.15) -> float:
-    return np.divide(*best_times(ours, theirs, seconds=seconds))
 
 
 def training(work: Workload) -> Iterator[tuple[str, float]]:
