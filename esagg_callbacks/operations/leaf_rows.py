@@ -16,7 +16,7 @@ from ..trees.leaves import Leaves
 from ..trees.protocol import Trees
 from .row_sets import RowSet
 
-_LOOKUP_CELLS = 2**24  # rows times trees of one call to the framework
+_LOOKUP_CELLS = 2**24  # rows times trees of one call, unless the rows themselves hold more
 _BLOCK_CELLS = 2**16  # margins that stay in the cache during a step
 _FEWEST_ROWS = 100
 
@@ -27,7 +27,7 @@ def looked_up(
     """Leaf numbers of the chosen `rows` out of `count`, a few steps at a time."""
     per_round = leaves.steps_per_round
     rounds, trees = len(leaves.values) // per_round, per_round * leaves.depths.shape[1]
-    size = max(_LOOKUP_CELLS // (count * trees), 1)
+    size = max(max(_LOOKUP_CELLS, data.cells) // (count * trees), 1)
     for start in range(0, rounds, size):
         yield start * per_round, leaves.numbers(data, start, min(start + size, rounds), rows)
 

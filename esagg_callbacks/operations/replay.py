@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,6 +25,7 @@ from ..exceptions import FeatureError, warn
 from ..model.run import Fold, Run
 from ..recording.public import Recording
 from ..trees.protocol import Facts, Trees, checked_link
+from .leaf_sums import LeafSums
 
 T = TypeVar("T")
 
@@ -43,11 +44,25 @@ class ValidationRows:
     def _data(self) -> Any:
         return self.trees.prepare(self.X, self.offset)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_data"}
+    @cached_property
+    def _first_sum(self) -> Array:
+        return next(self.trees.cumulative(self._data, [1]))
 
-    def margins(self, rounds: Iterable[int]) -> Iterator[Array]:
-        return self.trees.staged(self._data, [self.trees.prefix(round) for round in rounds])
+    @cached_property
+    def _leaf_sums(self) -> LeafSums | None:
+        return LeafSums.of(self.trees, self._data, self._first_sum)
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = ("_data", "_first_sum", "_leaf_sums")
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    def margins(self, rounds: Sequence[int]) -> Iterator[Array]:
+        prefixes = [self.trees.prefix(round) for round in rounds]
+        if list(rounds) == [1]:
+            return self.trees.staged(self._data, prefixes, lambda *_: iter([self._first_sum]))
+        is_worth_it = len(rounds) == self.trees.n_rounds or "_leaf_sums" in vars(self)
+        sums = self._leaf_sums if is_worth_it else None
+        return self.trees.staged(self._data, prefixes, sums.cumulative if sums else None)
 
     # What follows is all that `replay` asks of the rows, wherever they are.
 

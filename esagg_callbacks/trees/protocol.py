@@ -278,14 +278,19 @@ class Trees(ABC):
         """This model, with whatever its validation data says about how to read features."""
         return self
 
-    def staged(self, data: Any, prefixes: Sequence[Prefix]) -> Iterator[Array]:
-        """The margins of each checkpoint."""
+    def staged(
+        self,
+        data: Any,
+        prefixes: Sequence[Prefix],
+        cumulative: Callable[[Converted, Sequence[int]], Iterator[Array]] | None = None,
+    ) -> Iterator[Array]:
+        """The margins of each checkpoint. `cumulative` may stand in for our own method."""
         if prefixes[0].scales is not None:
             for prefix in prefixes:
                 scaled = self.scaled(prefix.factors()).with_threads(self.threads)
                 yield from scaled.cumulative(data, [prefix.rounds])
             return
-        totals = self.cumulative(data, [prefix.rounds for prefix in prefixes])
+        totals = (cumulative or self.cumulative)(data, [prefix.rounds for prefix in prefixes])
         for prefix, total in zip(prefixes, totals, strict=True):
             if prefix.gain != 1:  # an offset is no part of what a gain multiplies
                 total = prefix.gain * total + (1 - prefix.gain) * data.offset
@@ -328,6 +333,7 @@ class Converted(NamedTuple):
     features: Any
     offset: Array | float = 0.0
     carried: Array | float = 0.0  # an offset that the framework adds to every prediction
+    cells: int = 0  # the values that each call reads, if the framework reads them all
 
 
 def checked_link(objective: Objective, sample: tuple[Array, Array] | None) -> Objective:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
@@ -28,6 +27,7 @@ from .features import native_input, schema_of, stored_categories, to_matrix
 from .leaves import read_tree, write_tree
 from .library import lgb
 from .model_text import ModelText, field, interleaved, scale_tree, shift_tree
+from .ranges import exclusive
 from .retraining import categorical_places, retrain
 from .scoring import (
     as_trained,
@@ -39,8 +39,6 @@ from .scoring import (
     with_class_weights,
 )
 
-# A booster keeps the range of rounds it is predicting as state, shared between threads.
-_RANGE_LOCK = threading.Lock()
 _LOOKUP_TREES = 16
 
 
@@ -201,7 +199,7 @@ class LightGBMTrees(Trees):
     def prepare(self, X: Any, offset: Any) -> Converted:
         matrix, offsets = self._convert(X, offset)
         features = matrix if is_sparse(matrix) else np.ascontiguousarray(matrix)
-        return Converted(features, 0.0 if offsets is None else offsets)
+        return Converted(features, 0.0 if offsets is None else offsets, cells=features.size)
 
     def _call(self, booster: lgb.Booster, matrix: Any, **options: Any) -> Array:
         if not matrix.shape[0]:
@@ -210,15 +208,16 @@ class LightGBMTrees(Trees):
             options["num_threads"] = self.threads
         return booster.predict(matrix, **options)
 
+    def _call_range(self, data: Converted, start: int, stop: int, **options: Any) -> Array:
+        with exclusive(self.native, self.export) as booster:
+            options |= {"start_iteration": start, "num_iteration": stop - start}
+            return self._call(booster, data.features, **options)
+
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
         total: Any = data.offset
         for start, stop in pairwise([0, *rounds]):
             if stop > start:
-                with _RANGE_LOCK:
-                    segment = {"start_iteration": start, "num_iteration": stop - start}
-                    total = total + self._call(
-                        self.native, data.features, raw_score=True, **segment
-                    )
+                total = total + self._call_range(data, start, stop, raw_score=True)
             yield total
 
     @cached_property
@@ -284,9 +283,7 @@ class LightGBMTrees(Trees):
             size = max(_LOOKUP_TREES // self.facts.outputs, data.features.shape[1] // 4, 1)
             parts = []
             for first in range(start, stop, size):
-                segment = {"start_iteration": first, "num_iteration": min(size, stop - first)}
-                with _RANGE_LOCK:
-                    part = self._call(self.native, data.features, pred_leaf=True, **segment)
+                part = self._call_range(data, first, min(first + size, stop), pred_leaf=True)
                 parts.append(part.reshape(len(part), -1))
             return np.hstack(parts)
 

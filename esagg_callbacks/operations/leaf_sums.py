@@ -1,0 +1,61 @@
+"""The margins of every round, from one look-up of the rows' leaves.
+
+Asked for round after round, a framework would read all of each row's features every time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ..core.checks import Array
+from ..exceptions import UnsupportedError
+from ..trees.leaves import Leaves
+from ..trees.protocol import Converted, Trees
+from .leaf_rows import looked_up
+
+_KEPT_CELLS = 2**26  # rows times trees whose leaf numbers may wait for a second pass
+
+
+class LeafSums:
+    """Stands in for `Trees.cumulative` on one set of rows."""
+
+    def __init__(self, trees: Trees, leaves: Leaves[Trees], data: Converted, first: Array) -> None:
+        self._trees, self._leaves, self._data, self._first = trees, leaves, data, first
+        self._kept: list[tuple[int, Array]] | None = None
+
+    @classmethod
+    def of(cls, trees: Trees, data: Converted, first: Array) -> LeafSums | None:
+        """`first` is the sum after one round. None where leaves do not tell the margins."""
+        if trees.extrapolates:
+            return None
+        try:
+            return cls(trees, trees.leaves(trees.n_rounds), data, first)
+        except UnsupportedError:
+            return None
+
+    def _numbers(self) -> Iterable[tuple[int, Array]]:
+        leaves, rows = self._leaves, len(self._first)
+        found = looked_up(leaves, self._data, rows, slice(None))
+        fits = rows * leaves.depths[..., 0].size <= max(_KEPT_CELLS, self._data.cells)
+        if self._kept is None and fits:
+            self._kept = list(found)
+        return self._kept or found
+
+    def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        if self._kept is None and len(rounds) < self._trees.n_rounds:
+            yield from self._trees.cumulative(data, rounds)  # few ranges, so few readings
+            return
+        # The first round's sum has the intercept, the offset and the framework's own precision.
+        total = np.array(self._first.reshape(len(self._first), -1).T, order="C")
+        values, per_round = self._leaves.values.astype(total.dtype), self._leaves.steps_per_round
+        shifts = np.arange(len(total))[:, None] * self._leaves.width
+        steps = ((first + k, row) for first, part in self._numbers() for k, row in enumerate(part))
+        step = -1
+        for stop in rounds:
+            while step + 1 < stop * per_round:
+                step, numbers = next(steps)
+                if step >= per_round:
+                    total += values[step].take(numbers + shifts, mode="clip")
+            yield total.T.reshape(self._first.shape).copy()
