@@ -1,44 +1,46 @@
-"""XGBoost's JSON model, edited in place: slicing a booster can lose its category encoder."""
+"""XGBoost's model as a document to edit: slicing a booster can lose its category encoder."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ...core.checks import Array
+from . import binary
+from .binary import Tree
 from .library import xgb
 
 Document = dict[str, Any]
 BLEND_MARK, LABELS = "esagg_blend", "esagg_labels"  # attributes of a booster
 
 
-def read(booster: xgb.Booster) -> Document:
+def content_of(booster: xgb.Booster) -> bytes:
+    return bytes(booster.save_raw("ubj"))
+
+
+def read(content: bytes) -> Document:
     """The model with DART's weights moved into its leaves, and no trace of early stopping."""
-    document: Document = json.loads(booster.save_raw("json"))
-    learner = document["learner"]
-    outer = learner["gradient_booster"]
-    inner = learner["gradient_booster"] = outer.get("gbtree", outer)
-    weights = outer.pop("weight_drop", None) or inner["model"].pop("weight_drop", [])
-    for tree, weight in zip(inner["model"]["trees"], weights, strict=False):
-        scale_tree(tree, weight)
+    document, weights = _without_dropout(content)
+    learner, trees = document["learner"], forest(document)["trees"]
+    trees[: len(weights)] = map(scaled_tree, trees, weights)
     for stale in ("best_iteration", "best_score", "best_ntree_limit", BLEND_MARK):
         learner["attributes"].pop(stale, None)
     return document
 
 
-def write(document: Document) -> bytes:
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+def _without_dropout(content: bytes) -> tuple[Document, list[float]]:
+    document = binary.loads(content)
+    outer = document["learner"]["gradient_booster"]
+    inner = document["learner"]["gradient_booster"] = outer.get("gbtree", outer)
+    return document, outer.pop("weight_drop", None) or inner["model"].pop("weight_drop", [])
 
 
-def dart_weights(booster: xgb.Booster) -> Array | None:
-    """The weight of each tree, in a row for each round, without parsing the trees."""
-    _, found, rest = bytes(booster.save_raw("json")).rpartition(b'"weight_drop":')
-    weights = np.array(json.loads(rest[: rest.index(b"]") + 1]) if found else [], dtype=float)
-    return weights.reshape(booster.num_boosted_rounds(), -1) if len(weights) else None
+def dart_weights(content: bytes) -> Array | None:
+    """The weight of each tree, in a row for each round."""
+    document, weights = _without_dropout(content)
+    rounds = len(forest(document)["iteration_indptr"]) - 1
+    return np.reshape(weights, (rounds, -1)) if weights else None
 
 
 def forest(document: Document) -> Document:
@@ -46,48 +48,40 @@ def forest(document: Document) -> Document:
     return model
 
 
-def leaf_size(tree: Document) -> int:
-    return max(int(tree["tree_param"]["size_leaf_vector"]), 1)
+def _with_leaves(tree: Tree, factor: float, shift: Any) -> Tree:
+    def moved(name: str) -> Array:
+        return tree[name].astype(float).reshape(-1, size) * factor + shift
+
+    size = tree.leaf_size
+    if size == 1:
+        name, is_leaf = "split_conditions", tree["left_children"] == -1
+        conditions = np.where(is_leaf, moved(name).ravel(), tree[name])
+        return tree.having(base_weights=moved("base_weights"), split_conditions=conditions)
+    if "leaf_weights" not in tree:
+        return tree.having(base_weights=moved("base_weights"))
+    inner = tree["base_weights"] * factor  # they may be of a projected gradient
+    return tree.having(base_weights=inner, leaf_weights=moved("leaf_weights"))
 
 
-def _update_leaves(tree: Document, factor: float, shift: Any) -> None:
-    for name in ("base_weights", "leaf_weights"):
-        if name == "base_weights" and "leaf_weights" in tree:  # it may be of a projected gradient
-            tree[name] = (np.array(tree[name], dtype=float) * factor).tolist()
-        elif name in tree:
-            values = np.array(tree[name], dtype=float).reshape(-1, leaf_size(tree))
-            tree[name] = (values * factor + shift).ravel().tolist()
-    if leaf_size(tree) == 1:
-        nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
-        tree["split_conditions"] = [v * factor + shift if left == -1 else v for v, left in nodes]
-
-
-def scale_tree(tree: Document, factor: float) -> None:
-    if factor != 1:
-        _update_leaves(tree, float(factor), 0.0)
-
-
-def _rounds(model: Document) -> Iterator[list[Document]]:
-    ends = model["iteration_indptr"]
-    return (model["trees"][start:stop] for start, stop in pairwise(ends))
+def scaled_tree(tree: Tree, factor: float) -> Tree:
+    return tree if factor == 1 else _with_leaves(tree, factor, 0.0)
 
 
 def scale(model: Document, factors: Array) -> None:
     """Scale each round, or each of its trees, and cut off the rounds that have no factor."""
-    for trees, factor in zip(_rounds(model), factors, strict=False):
-        for tree, own in zip(trees, np.broadcast_to(factor, len(trees)), strict=True):
-            scale_tree(tree, own)
     del model["iteration_indptr"][len(factors) + 1 :]
     count = model["iteration_indptr"][-1]
     del model["trees"][count:], model["tree_info"][count:]
+    by_tree = factors.reshape(len(factors), -1) * np.ones(count // len(factors))
+    model["trees"][:] = map(scaled_tree, model["trees"], by_tree.ravel().tolist())
     model["gbtree_model_param"]["num_trees"] = str(count)
 
 
-def with_trees(document: Document, trees: list[Document]) -> Document:
+def with_trees(document: Document, trees: list[Tree]) -> Document:
     """Another model of whole rounds, which shares the rest with this one."""
     model, learner = forest(document), document["learner"]
     model = model | {
-        "trees": [tree | {"id": number} for number, tree in enumerate(trees)],
+        "trees": [tree.numbered(number) for number, tree in enumerate(trees)],
         "tree_info": model["tree_info"][: len(trees)],
         "iteration_indptr": [end for end in model["iteration_indptr"] if end <= len(trees)],
         "gbtree_model_param": model["gbtree_model_param"] | {"num_trees": str(len(trees))},
@@ -98,19 +92,19 @@ def with_trees(document: Document, trees: list[Document]) -> Document:
 
 def shift(model: Document, amounts: Array) -> None:
     """Add a constant to each output, through the leaves of its first tree."""
-    if leaf_size(model["trees"][0]) > 1:
-        _update_leaves(model["trees"][0], 1.0, amounts)
+    trees = model["trees"]
+    if trees[0].leaf_size > 1:
+        trees[0] = _with_leaves(trees[0], 1.0, amounts)
         return
     for output, amount in enumerate(amounts.tolist()):
-        _update_leaves(model["trees"][model["tree_info"].index(output)], 1.0, amount)
+        first = model["tree_info"].index(output)
+        trees[first] = _with_leaves(trees[first], 1.0, amount)
 
 
 def extend(model: Document, other: Document) -> None:
     model["iteration_indptr"] += [len(model["trees"]) + n for n in other["iteration_indptr"][1:]]
-    model["trees"] += other["trees"]
+    model["trees"] += [t.numbered(n) for n, t in enumerate(other["trees"], len(model["trees"]))]
     model["tree_info"] += other["tree_info"]
-    for number, tree in enumerate(model["trees"]):
-        tree["id"] = number
     model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
 
 
@@ -134,4 +128,4 @@ def set_link(document: Document, link: str, outputs: int) -> None:
 
 
 def layout(model: Document) -> tuple[str, int]:
-    return model["gbtree_model_param"]["num_parallel_tree"], leaf_size(model["trees"][0])
+    return model["gbtree_model_param"]["num_parallel_tree"], model["trees"][0].leaf_size

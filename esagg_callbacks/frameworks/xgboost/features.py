@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
@@ -15,6 +14,7 @@ from ...trees.categories import Category, as_text
 from ...trees.columns import Column
 from ...trees.schema import Schema, as_categorical
 from ...trees.tables import Table, is_pandas, is_sparse
+from . import binary, document
 from .library import xgb
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -32,8 +32,11 @@ def schema_of(booster: xgb.Booster) -> Schema:
 
 def _encodings(booster: xgb.Booster) -> list[dict[str, Any]]:
     """From 3.1 a model records its categories. Its public way to them needs pyarrow."""
-    _, found, rest = booster.save_raw("json").decode().partition('"cats":{')
-    return list(json.JSONDecoder().raw_decode("{" + rest)[0]["enc"]) if found else []
+    cats = document.forest(document.read(document.content_of(booster))).get("cats", {"enc": []})
+    return [
+        {key: each.tolist() for key, each in encoding.items() if isinstance(each, binary.Packed)}
+        for encoding in cats["enc"]
+    ]
 
 
 def _categories(encoding: dict[str, Any]) -> tuple[Category, ...] | None:
@@ -87,10 +90,11 @@ def _missing_before_slicing(data: xgb.DMatrix) -> str | None:
 def finite(values: Any, missing: float = np.nan) -> Any:
     """A DMatrix refuses infinity, which the trees would treat as any very large number."""
     numbers = values.data if is_sparse(values) else values
-    if numbers.dtype.kind != "f" or not (large := np.abs(numbers) > _LARGEST).any():
+    if numbers.dtype.kind != "f" or not numbers.size:
         return values
-    values = values.copy()
-    large &= numbers != missing
+    if max(np.fmax.reduce(numbers, None), -np.fmin.reduce(numbers, None)) <= _LARGEST:
+        return values
+    values, large = values.copy(), (np.abs(numbers) > _LARGEST) & (numbers != missing)
     (values.data if is_sparse(values) else values)[large] = np.sign(numbers[large]) * _LARGEST
     return values
 

@@ -34,7 +34,7 @@ from ...core.options import MEMORY_LIMIT
 from ...core.weights.rules import Weighting
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Facts, Prefix, Trees, checked_link
-from .document import BLEND_MARK, dart_weights
+from .document import BLEND_MARK, content_of, dart_weights
 from .features import schema_of, with_categories_of
 from .folds import SPLITTING, fold_rows, splits_of
 from .library import xgb
@@ -292,7 +292,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         rounds = self._round()
         if not self._dart:
             return [Prefix(rounds)] * len(self._folds)
-        weights = (dart_weights(booster) for booster, _ in self._folds)
+        weights = (dart_weights(content_of(booster)) for booster, _ in self._folds)
         return [Prefix(rounds, 1.0, np.ones((rounds, 1)) if w is None else w) for w in weights]
 
     def _trees(self) -> list[Trees]:

@@ -1,4 +1,4 @@
-"""Reading and writing the leaves in XGBoost's JSON model."""
+"""Reading and writing the leaves of an XGBoost tree."""
 
 from __future__ import annotations
 
@@ -6,31 +6,31 @@ import numpy as np
 
 from ...core.checks import Array
 from ...trees.leaves import Tree
-from .document import Document, leaf_size
+from . import binary
+from .document import Document
 
 # In a model that lacks its parameters, a feature is taken to be constrained from this many splits.
 _TELLING_SPLITS = 20
 
 
-def read_tree(tree: Document) -> Tree:
-    left, right, size = tree["left_children"], tree["right_children"], leaf_size(tree)
+def read_tree(tree: binary.Tree) -> Tree:
+    left, right, size = tree["left_children"], tree["right_children"], tree.leaf_size
     if size == 1:
         return Tree(tree["split_conditions"], left, right)
-    values = np.array(tree.get("leaf_weights", tree["base_weights"])).reshape(-1, size)
-    if "leaf_weights" in tree:  # a leaf's right child is its place among those
-        values = values[np.where(np.array(left) < 0, right, 0)]
-    return Tree(values, left, right)
+    if "leaf_weights" not in tree:
+        return Tree(tree["base_weights"].reshape(-1, size), left, right)
+    places = np.where(left < 0, right, 0)  # a leaf's right child is its place among the leaves
+    return Tree(tree["leaf_weights"].reshape(-1, size)[places], left, right)
 
 
-def write_tree(tree: Document, by_node: Array) -> Document:
-    left = np.array(tree["left_children"])
-    values, is_leaf = by_node[: len(left)], left < 0
-    if "leaf_weights" in tree:
-        places = np.argsort(np.array(tree["right_children"])[is_leaf])
-        return tree | {"leaf_weights": values[is_leaf][places].ravel().tolist()}
-    name = "split_conditions" if leaf_size(tree) == 1 else "base_weights"
-    old = np.reshape(tree[name], values.shape)
-    return tree | {name: np.where(is_leaf[:, None], values, old).ravel().tolist()}
+def write_tree(tree: binary.Tree, by_node: Array) -> binary.Tree:
+    is_leaf = tree["left_children"] < 0
+    values, size = by_node[: len(is_leaf)], tree.leaf_size
+    if size > 1 and "leaf_weights" in tree:
+        return tree.having(leaf_weights=values[is_leaf][tree["right_children"][is_leaf].argsort()])
+    name = "split_conditions" if size == 1 else "base_weights"
+    old = tree[name].reshape(values.shape)
+    return tree.having(**{name: np.where(is_leaf[:, None], values, old)})
 
 
 def step_order(forest: Document, rounds: int) -> Array:
@@ -43,13 +43,14 @@ def step_order(forest: Document, rounds: int) -> Array:
 def looks_monotone(forest: Document) -> bool:
     """Whether all the many splits on some feature put the higher leaves on the same side."""
     sides: dict[int, list[int]] = {}
-    for tree in forest["trees"] if leaf_size(forest["trees"][0]) == 1 else ():
-        low, high = list(tree["split_conditions"]), list(tree["split_conditions"])
+    for tree in forest["trees"] if forest["trees"][0].leaf_size == 1 else ():
+        names = "split_conditions", "split_conditions", "left_children", "right_children"
+        low, high, left, right, features = (tree[n].tolist() for n in (*names, "split_indices"))
         for node in reversed(range(len(low))):
-            if (a := tree["left_children"][node]) >= 0:
-                b = tree["right_children"][node]
+            if (a := left[node]) >= 0:
+                b = right[node]
                 side = (high[a] <= low[b]) - (high[b] <= low[a])
                 if not low[a] == high[a] == low[b] == high[b]:
-                    sides.setdefault(tree["split_indices"][node], []).append(side)
+                    sides.setdefault(features[node], []).append(side)
                 low[node], high[node] = min(low[a], low[b]), max(high[a], high[b])
     return any(abs(sum(each)) == len(each) >= _TELLING_SPLITS for each in sides.values())

@@ -11,7 +11,7 @@ import numpy as np
 from ...core.checks import Array
 from ...core.loss.targets import Targets
 from ...trees.tables import stacked
-from . import document
+from . import binary, document
 from .boosters import load_booster
 from .library import xgb
 from .scoring import Config, config_of, flattened, uses_dropout
@@ -32,21 +32,21 @@ def unknown_settings(booster: xgb.Booster, config: Config) -> tuple[str, ...]:
     rate = float(tree_settings(config)["tree_train_param"]["eta"])
     if not np.isclose(rate, _DEFAULT_RATE) or not booster.num_boosted_rounds():
         return ()
-    first = load_booster(bytes(booster[:1].save_raw("ubj")))
-    if parameters_of(config_of(first)) != parameters_of(config):
+    first = document.content_of(booster[:1])
+    if parameters_of(config_of(load_booster(first))) != parameters_of(config):
         return ()
     forest = document.forest(document.read(first))
-    if document.leaf_size(forest["trees"][0]) > 1:
+    if forest["trees"][0].leaf_size > 1:
         return ("monotone",)
     rate /= int(forest["gbtree_model_param"]["num_parallel_tree"])
     return ("monotone",) if _grown_at(rate, forest["trees"][0]) else ("monotone", "parameters")
 
 
-def _grown_at(rate: float, tree: document.Document) -> bool:
+def _grown_at(rate: float, tree: binary.Tree) -> bool:
     """Two leaves' gradients add up to their parent's, which shows the rate and the penalty."""
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    left, right = tree["left_children"], tree["right_children"]
     parents = np.flatnonzero((left > 0) & (left[left] < 0) & (left[right] < 0))
-    mass = np.array(tree["sum_hessian"]) + _DEFAULT_PENALTY
+    mass = tree["sum_hessian"].astype(float) + _DEFAULT_PENALTY
     expected = (rate * mass * tree["base_weights"])[parents]
     # Releases and objectives differ in which of the two holds a leaf's step as it was grown.
     steps = [mass * tree[name] for name in ("split_conditions", "base_weights")]

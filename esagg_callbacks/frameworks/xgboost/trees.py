@@ -17,7 +17,7 @@ from ...trees import blend_mark
 from ...trees.leaves import Leaves
 from ...trees.protocol import Carried, Converted, Facts, Trees, require_equal
 from ...trees.schema import Schema
-from . import document
+from . import binary, document
 from .boosters import load_booster
 from .features import finite, missing_of, native_input, schema_of
 from .leaves import looks_monotone, read_tree, step_order, write_tree
@@ -73,7 +73,8 @@ class XGBoostTrees(Trees):
     """Holds the model's bytes, and loads a booster of its own when one is needed."""
 
     framework = "xgboost"
-    file_suffix = "json"
+    file_suffix = "ubj"
+    _is_foreign = False  # the bytes come from a file, which another release may have written
 
     def __init__(self, content: bytes, n_rounds: int, facts: Facts, config: Config) -> None:
         self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
@@ -90,7 +91,7 @@ class XGBoostTrees(Trees):
             objective = objective_of(config, custom=callable(getattr(fitted, "objective", None)))
             extras = extras_of(config, [fitted]) | dict.fromkeys(unknown_settings(booster, config))
             facts = Facts(objective, outputs_of(config), schema_of(booster), False, extras)
-        content = bytes(booster.save_raw("ubj"))
+        content = document.content_of(booster)
         trees = cls(content, booster.num_boosted_rounds(), facts, config)
         planned = getattr(fitted, "n_estimators", None) or np.inf
         trees.cut_short = (
@@ -99,22 +100,25 @@ class XGBoostTrees(Trees):
         trees.could_be_custom = booster is fitted and facts.objective.name == "reg:squarederror"
         trees.blended = blend_mark.read(booster.attr(document.BLEND_MARK), trees.n_rounds)
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
-            weights = document.dart_weights(booster)
+            weights = document.dart_weights(content)
             trees.rescales_rounds = weights is not None and bool((weights != 1).any())
         labels = booster.attr(document.LABELS)
         return trees.with_labels(np.array(json.loads(labels))) if labels else trees
 
     @classmethod
     def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> XGBoostTrees:
-        if not trusted:
-            json.loads(content)  # XGBoost's parser can crash on what is not JSON
+        if not trusted:  # XGBoost's parsers can crash on what is not of their format
+            (json.loads if content.startswith(b'{"') else binary.loads)(content)
         booster = load_booster(content)
         trees = cls(content, booster.num_boosted_rounds(), facts, config_of(booster))
-        trees.native = booster
+        trees.native, trees._is_foreign = booster, True
         return trees
 
     def to_bytes(self) -> bytes:
-        return bytes(self.native.save_raw("json"))
+        return document.content_of(self.native) if self._is_foreign else self._content
+
+    def _document(self) -> document.Document:
+        return document.read(self.to_bytes())
 
     def export(self) -> xgb.Booster:
         return load_booster(self._content)
@@ -177,7 +181,7 @@ class XGBoostTrees(Trees):
                 missing=self.missing,
                 nthread=self.threads,
             )
-            return Converted(data, 0.0)
+            return Converted(data, cells=data.num_nonmissing())
         schema, names = self.facts.schema, self.native.feature_names
         schema.check_count(X.num_col())
         if names and X.feature_names and X.feature_names != names:
@@ -193,7 +197,7 @@ class XGBoostTrees(Trees):
         if offset is not None:
             X = X.slice(np.arange(X.num_row()), allow_groups=True)  # the user's stays as it is
             X.set_base_margin(base_margin)
-        return Converted(X, 0.0)
+        return Converted(X, cells=X.num_nonmissing())
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape((-1, self.facts.outputs) if self.facts.outputs > 1 else -1)
@@ -236,10 +240,10 @@ class XGBoostTrees(Trees):
         }
         rounds = len(forest["iteration_indptr"]) - 1
         config = self._config | {"gradient_booster": settings}
-        return XGBoostTrees(document.write(model), rounds, self.facts, config)
+        return XGBoostTrees(binary.dumps(model), rounds, self.facts, config)
 
     def scaled(self, factors: Array) -> XGBoostTrees:
-        model = document.read(self.native)
+        model = self._document()
         document.scale(document.forest(model), factors)
         return self._from_document(model)
 
@@ -257,7 +261,7 @@ class XGBoostTrees(Trees):
 
     def join(self, others: Sequence[XGBoostTrees], shares: Array) -> XGBoostTrees:
         members = (self, *others)
-        models = [document.read(member.native) for member in members]
+        models = [member._document() for member in members]
         first, *rest = forests = [document.forest(model) for model in models]
         require_equal("category encodings", [forest.get("cats") for forest in forests])
         require_equal("num_parallel_tree or multi_strategy", list(map(document.layout, forests)))
@@ -278,7 +282,7 @@ class XGBoostTrees(Trees):
             link == own.link.name and own.name != "binary:logitraw"
         ):
             return self
-        model = document.read(self.native)
+        model = self._document()
         document.set_link(model, link, self.facts.outputs)
         if not self.facts.needs_offset:
             moved = self._from_document(model)._intercept
@@ -292,20 +296,16 @@ class XGBoostTrees(Trees):
         changed = self.having(needs_offset=needs_offset)
         if not amounts.any():
             return changed
-        model = document.read(self.native)
+        model = self._document()
         document.shift(document.forest(model), amounts)
         return changed._from_document(model)
 
     def importances(self, by_round: Array) -> Array:
-        forest, total = (
-            document.forest(document.read(self.native)),
-            np.zeros(self.facts.schema.count),
-        )
+        forest, total = document.forest(self._document()), np.zeros(self.facts.schema.count)
         weights = by_round.repeat(np.diff(forest["iteration_indptr"]))
         for tree, weight in zip(forest["trees"], weights, strict=True):
-            splits = np.array(tree["left_children"]) >= 0
-            gains = np.array(tree["loss_changes"])[splits]
-            np.add.at(total, np.array(tree["split_indices"])[splits], weight * gains)
+            splits = tree["left_children"] >= 0
+            np.add.at(total, tree["split_indices"][splits], weight * tree["loss_changes"][splits])
         return total
 
     def shap_values(self, data: Converted) -> Array:
@@ -318,7 +318,7 @@ class XGBoostTrees(Trees):
         return values
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
-        model = document.read(self.native)
+        model = self._document()
         forest = document.forest(model)
         trees = forest["trees"][: forest["iteration_indptr"][rounds]]
         per_round = len(trees) // rounds
@@ -339,8 +339,7 @@ class XGBoostTrees(Trees):
         intercept = np.zeros(self.facts.outputs)
         if not self.facts.needs_offset:
             silent = [
-                write_tree(t, np.zeros((len(t["parents"]), document.leaf_size(t))))
-                for t in trees[:per_round]
+                write_tree(t, np.zeros((len(t["parents"]), t.leaf_size))) for t in trees[:per_round]
             ]
             intercept += self._from_document(document.with_trees(model, silent))._blank_margins
         shapes = list(map(read_tree, trees))
@@ -349,7 +348,7 @@ class XGBoostTrees(Trees):
     def is_monotone(self) -> bool:
         if (constraints := self.facts.extras.get("monotone")) is not None:
             return "1" in constraints
-        return looks_monotone(document.forest(document.read(self.native)))
+        return looks_monotone(document.forest(self._document()))
 
     def require_parameters(self, sets: Sequence[Any]) -> None:
         if self.facts.extras.get("parameters") is None:
@@ -383,7 +382,7 @@ class XGBoostTrees(Trees):
         fresh = XGBoostTrees.from_fitted(retrain(params, data, targets, offset, rounds), self.facts)
         if not self.facts.schema.columns:
             return fresh
-        model, ours = document.read(fresh.native), document.forest(document.read(self.native))
+        model, ours = fresh._document(), document.forest(self._document())
         if "cats" in ours:  # it was given their codes
             document.forest(model)["cats"] = ours["cats"]
         named = fresh._from_document(model)
@@ -408,11 +407,11 @@ class XGBoostTrees(Trees):
             feature_types=self.native.feature_types,
             enable_categorical=True,
         )
-        fitted = document.read(xgb.training.train(params, data, rounds))
+        fitted = document.read(document.content_of(xgb.training.train(params, data, rounds)))
         document.shift(
             document.forest(fitted), mean - (0 if self.facts.needs_offset else self._intercept)
         )
-        model = document.read(self.native)
+        model = self._document()
         if "cats" in document.forest(model):  # the student was given their codes
             document.forest(fitted)["cats"] = document.forest(model)["cats"]
         model["learner"]["gradient_booster"] = fitted["learner"]["gradient_booster"]
