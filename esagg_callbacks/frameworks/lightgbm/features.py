@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,17 @@ from ...trees.tables import Table
 from .model_text import ModelText
 
 
+@lru_cache(maxsize=1)
+def _default_names(count: int) -> str:
+    return "Column_" + " Column_".join(map(str, range(count)))
+
+
 def schema_of(text: ModelText) -> Schema:
-    names = tuple(text.header["feature_names"].split(" "))
-    unnamed = names == tuple(f"Column_{place}" for place in range(len(names)))
+    listed, count = text.header["feature_names"], int(text.header["max_feature_idx"]) + 1
+    names = None if listed == _default_names(count) else tuple(listed.split(" "))
     lists = tuple(map(tuple, text.categories))
     columns = {place: Column("category", lists[k]) for k, place in _likely_places(text).items()}
-    return Schema(len(names), None if unnamed else names, columns, unplaced=lists)
+    return Schema(count, names, columns, unplaced=lists)
 
 
 def _likely_places(text: ModelText) -> dict[int, int]:

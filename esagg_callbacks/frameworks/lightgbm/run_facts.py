@@ -74,7 +74,7 @@ def require_probabilities_suffice(metric: str, outline: ModelText) -> None:
 
 def check_validation_set(valid: lgb.Dataset, training: lgb.Dataset) -> None:
     """LightGBM itself goes on in silence in both cases."""
-    ours, theirs = valid.get_feature_name(), training.get_feature_name()
+    ours, theirs = valid.feature_name, training.feature_name  # asking again is slow if wide
     if ours != theirs and sorted(ours) == sorted(theirs):
         raise ValueError(
             f"The validation set has its columns in the order {ours}, but the training set has "

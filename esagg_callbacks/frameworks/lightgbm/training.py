@@ -99,7 +99,9 @@ def _dataset(rows: Rows, max_bin: int, threads: int, reference: Any = None) -> l
     """Binned once for all members. Training changes a Dataset, so each thread has its own."""
     key = threading.get_ident(), max_bin, reference
     if key not in rows.cache:
-        params = {"max_bin": max_bin, "feature_pre_filter": False, "min_data_in_bin": 1}
+        params = {"max_bin": max_bin, "min_data_in_bin": 1}
+        # No member has smaller leaves, so columns that set apart a single row can be left out.
+        params |= {"feature_pre_filter": True, "min_data_in_leaf": 2}
         params |= {"data_random_seed": 1, "num_threads": threads, "verbose": -1}
         dataset = lgb.Dataset(
             rows.X,
@@ -110,6 +112,8 @@ def _dataset(rows: Rows, max_bin: int, threads: int, reference: Any = None) -> l
             params=params,
             free_raw_data=False,
         )
+        # LightGBM would read the names back, and write them again for every member, one by one.
+        dataset.get_feature_name = lambda: "auto"
         rows.cache[key] = dataset.construct()
     return rows.cache[key]
 
