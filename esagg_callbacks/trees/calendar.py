@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,9 @@ class WithCalendar(Table):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.source.shape[0], self._own + len(self._added)
+
+    def plain_numbers(self, leave_out: Container[int]) -> tuple[list[int], Table]:
+        return self.source.plain_numbers(leave_out)
 
     def values(self, place: int) -> Array:
         return self.source.values(place) if place < self._own else self._added[place - self._own]

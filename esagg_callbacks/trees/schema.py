@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -239,10 +239,16 @@ class Schema:
         if not schema.columns and (numeric := table.numeric_matrix()) is not None:
             return numeric
         matrix = np.empty(table.shape, order="F")
-        for place in range(self.count):
+        plain, numbers = table.plain_numbers(schema.columns)
+        if plain:
+            matrix[:, plain] = numbers.numeric_matrix()
+        for place in self._all_but(plain):
             with schema.reading(place):
                 matrix[:, place] = schema.columns.get(place, NUMBER).numbers(table, place)
         return matrix
+
+    def _all_but(self, places: list[int]) -> Sequence[int]:
+        return sorted(set(range(self.count)) - set(places)) if places else range(self.count)
 
     def frame(
         self, X: Any, names: Sequence[str], convert: Callable[[Column, Table, int], Any]
@@ -258,25 +264,29 @@ class Schema:
 
         if is_sparse(table.native):
             table = Table(table.native.toarray())
-        columns = []
-        for place in range(self.count):
+        plain, numbers = table.plain_numbers(schema.columns)
+        plain, columns = plain if isinstance(numbers.native, pd.DataFrame) else [], {}
+        for place in self._all_but(plain):
             column = schema.columns.get(place, NUMBER)
             with schema.reading(place):
                 if column.kind in ("category", "text", "embedding"):
-                    columns.append(convert(column, table, place))
+                    columns[place] = convert(column, table, place)
                 elif column is NUMBER and table.values(place).dtype.kind in "biuf":
-                    columns.append(table.values(place))
+                    columns[place] = table.values(place)
                 else:
-                    columns.append(column.numbers(table, place))
-        return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(list(names), axis=1)
+                    columns[place] = column.numbers(table, place)
+        frame = pd.DataFrame(columns, pd.RangeIndex(table.shape[0]), copy=False)
+        if plain:
+            together = numbers.native.set_axis(plain, axis=1).reset_index(drop=True)
+            frame = pd.concat([together, frame], axis=1).sort_index(axis=1)
+        return frame.set_axis(list(names), axis=1)
 
     def accepted_names(self, refused: str, unnamed: str) -> list[str]:
         """The names, with `_` for what matches `refused`. `unnamed` formats a column's number."""
         if self.names is None:
             return [unnamed.format(place) for place in range(self.count)]
         accepted: dict[str, None] = {}
-        for name in self.names:
-            name = re.sub(refused, "_", name)
+        for name in map(partial(re.compile(refused).sub, "_"), self.names):
             while name in accepted:
                 name += "_"
             accepted[name] = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,8 @@ _SUPPORTED = (
     "that is in memory."
 )
 _NUMERIC = "biuf"
+# Asking a frame for a column costs more than reading so many rows of it.
+_SHORT, _WIDE = 10_000, 32
 
 
 def is_sparse(X: Any) -> bool:
@@ -67,6 +69,15 @@ class Table:
         """All columns at once, if they all have a numeric type; otherwise None."""
         return self.native if self.is_numeric_array else None
 
+    def plain_numbers(self, leave_out: Container[int]) -> tuple[list[int], Table]:
+        """Numeric columns that are quicker to read together: their places, and a table of them."""
+        is_worth_it = self.shape[0] <= _SHORT and self.shape[1] >= _WIDE
+        places = [p for p in self._numeric_places() if p not in leave_out] if is_worth_it else []
+        return places, self.select(places) if places else self
+
+    def _numeric_places(self) -> list[int]:
+        return []
+
     def values(self, place: int) -> Array:
         """Numbers and dates in NumPy's own types, and anything else as objects."""
         if is_sparse(self.native):
@@ -100,7 +111,21 @@ class _PandasTable(Table):
 
     @cached_property
     def _columns(self) -> list[Any]:
-        return [column for _, column in self.native.items()]
+        is_wide = self.shape[1] >= _WIDE  # then most are not read singly
+        return [None] * self.shape[1] if is_wide else [each for _, each in self.native.items()]
+
+    def _column(self, place: int) -> Any:
+        if self._columns[place] is None:
+            self._columns[place] = self.native.iloc[:, place]
+        return self._columns[place]
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return list(self.native.dtypes.tolist())
+
+    def _numeric_places(self) -> list[int]:
+        dtypes = enumerate(self._dtypes)
+        return [p for p, each in dtypes if isinstance(each, np.dtype) and each.kind in _NUMERIC]
 
     def select(self, places: list[int]) -> Table:
         return as_table(self.native.iloc[:, places])
@@ -117,7 +142,7 @@ class _PandasTable(Table):
         return self.native.to_numpy(dtype=float, na_value=np.nan)
 
     def values(self, place: int) -> Array:
-        column = self._columns[place]
+        column = self._column(place)
         if isinstance(column.dtype, np.dtype):
             return column.to_numpy()
         if column.dtype.kind in _NUMERIC:
@@ -125,35 +150,44 @@ class _PandasTable(Table):
         return column.to_numpy(dtype="M8[us]" if column.dtype.kind == "M" else object)
 
     def distinct(self, place: int) -> tuple[Array, list[Any]]:
-        column = self._columns[place]
+        column = self._column(place)
         if self.is_categorical(place):
             return column.array.codes, column.dtype.categories.tolist()
         codes, unique = column.factorize()
         return codes, unique.tolist()
 
     def is_categorical(self, place: int) -> bool:
-        return bool(self._columns[place].dtype.name == "category")
+        column = self._columns[place]
+        dtype = self._dtypes[place] if column is None else column.dtype
+        return not isinstance(dtype, np.dtype) and dtype.name == "category"
 
     def is_ordered(self, place: int) -> bool:
-        return self.is_categorical(place) and bool(self._columns[place].dtype.ordered)
+        return self.is_categorical(place) and bool(self._column(place).dtype.ordered)
 
 
 class _NarwhalsTable(Table):
     """A polars or Arrow frame."""
 
+    def _column(self, place: int) -> Any:
+        return self.native.get_column(self.names and self.names[place])
+
     @cached_property
-    def _columns(self) -> list[Any]:
-        return list(self.native.iter_columns())
+    def _dtypes(self) -> list[Any]:
+        return list(self.native.schema.values())
+
+    def _numeric_places(self) -> list[int]:
+        return [p for p, each in enumerate(self._dtypes) if each.is_float() or each.is_integer()]
 
     def numeric_matrix(self) -> Any:
-        if not all(dtype.is_float() for dtype in self.native.schema.values()):
+        if len(self._numeric_places()) < self.shape[1]:
             return None
-        return self.native.to_numpy()
+        matrix = self.native.to_numpy()
+        return matrix if matrix.dtype.kind == "f" else matrix.astype(float)
 
     def values(self, place: int) -> Array:
         import narwhals as nw
 
-        column = self._columns[place]
+        column = self._column(place)
         if column.dtype.is_numeric() or column.dtype == nw.Boolean:
             whole = not column.dtype.is_decimal() and not column.null_count()
             return (column if whole else column.cast(nw.Float64)).to_numpy()
@@ -162,7 +196,7 @@ class _NarwhalsTable(Table):
         return np.fromiter(column.to_list(), object, len(column))
 
     def distinct(self, place: int) -> tuple[Array, list[Any]]:
-        column = self._columns[place]
+        column = self._column(place)
         if column.dtype.is_numeric() and not column.null_count():
             return super().distinct(place)
         return _factorized(column.to_list())

@@ -131,3 +131,18 @@ def test_none_in_a_row_is_a_missing_number(framework):
     data = make_data(frame=True)
     model, row = train(framework, data).aggregate(), data.test.X[:1]
     assert_close(model.predict(row.assign(e=None)), model.predict(row.assign(e=np.nan)))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("with_category", [False, True])
+def test_wide_frame_of_mixed_types_is_read_as_the_framework_reads_it(
+    framework, convert, with_category
+):
+    data = make_data(frame=True)
+    for part in parts(data):
+        steps = {f"step {k}": (part.y * k).astype(f"i{2 ** (k % 3 + 1)}") for k in range(40)}
+        part.X = part.X.assign(**steps, sign=part.y > 0).drop(columns=["colour"][with_category:])
+    model = train(framework, data, rounds=10).aggregate()
+    X, expected = data.test.X, margins(model.to_native(), data.test.X)
+    assert_close(model.predict(convert(X)), expected)
+    assert_close(model.predict(convert(X.iloc[3:4, ::-1])), expected[3:4])
