@@ -24,7 +24,7 @@ _BLOCK_LEAVES = 560
 _MIN_TREES = 12
 _LEAVES_PER_FEATURE = 12  # each block reads every row again, which wide rows make dear
 _CHUNK_NUMBERS = 2**20
-_SORTING_SPLITS = 14
+_SORTING_SPLITS = 16  # the bits of a key
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,10 @@ class Blocks:
             order = np.arange(chunk.shape[0])
             if not is_sparse(chunk):
                 sides = chunk[:, self.features] > self.thresholds
-                order = np.argsort(sides @ 2.0 ** np.arange(_SORTING_SPLITS))
-                chunk = np.ascontiguousarray(chunk)[order]
+                # Not a matrix product: BLAS's threads would go on spinning beside LightGBM's.
+                keys = np.packbits(np.ascontiguousarray(sides)).view(">u2")
+                order = np.argsort(keys.astype(np.uint16), kind="stable")
+                chunk = np.ascontiguousarray(chunk).take(order, axis=0)
             for output, boosters in enumerate(self.boosters):
                 result[start + order, output] = sum(call(booster, chunk) for booster in boosters)
         return result
