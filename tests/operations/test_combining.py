@@ -6,6 +6,7 @@ import pytest
 from kit import assert_close, assert_keeps_what_was_weighted, make_data, margins, train
 
 import esagg_callbacks as esagg
+from esagg_callbacks.core.weights import budget as budget_rule
 
 VARIED = {
     "lightgbm": [{"num_leaves": 3}, {"extra_trees": True}, {"num_leaves": 40}],
@@ -99,6 +100,21 @@ def test_max_rounds_is_a_budget_for_all_members(budget):
     assert len(model.members) > 1 or budget < 50
     assert esagg.combine(models, max_rounds=budget, weighting="uniform").n_trees <= budget
     assert esagg.average(models, max_rounds=budget).n_trees <= budget
+
+
+def test_budget_over_many_equal_members_is_solved_in_few_steps(monkeypatch):
+    data, sizes, solve = make_data(), [], budget_rule.solve_quadratic
+    model = train("lightgbm", data).aggregate()
+
+    def counted(gradient, *rest):
+        sizes.append(len(gradient))
+        return solve(gradient, *rest)
+
+    monkeypatch.setattr(budget_rule, "solve_quadratic", counted)
+    alone, many = (esagg.combine([model] * n, max_rounds=30, weighting="stack") for n in (1, 24))
+    assert many.n_trees <= 30
+    assert_close(many.predict(data.test.X), alone.predict(data.test.X), 1e-3)
+    assert 0 < len(sizes) < 24 * 30 and max(sizes) < 24 * len(model.rounds) / 2
 
 
 def test_runs_that_do_not_belong_together_are_refused():

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from ..checkpoints.base import Checkpoints
 from ..checks import Array
 from .stacking import expand, solve_quadratic, stack
+
+_IN_PLAY = 80  # of more checkpoints, only those with weight or next to an end are weighed again
 
 
 def affordable_sets(checkpoints: Checkpoints, max_rounds: int) -> list[Array]:
@@ -25,25 +30,30 @@ def affordable_sets(checkpoints: Checkpoints, max_rounds: int) -> list[Array]:
 
 
 def _shorten(checkpoints: Checkpoints, max_rounds: int) -> Array:
-    """Cut the path whose end adds least per round, again and again, until the rest fits."""
+    """Cut the paths whose ends add least per round, again and again, until the rest fits."""
     weights = stack(checkpoints, tolerance=1e-4)
     while True:
-        ends = [path[weights[path] > 0][-1:] for path in checkpoints.each_path()]
-        kept = np.concatenate(
-            [p[p <= e[0]] for p, e in zip(checkpoints.each_path(), ends, strict=True) if len(e)]
-        )
-        if (cost := checkpoints.cost_of(weights)) <= max_rounds:
+        paths = [p for p in checkpoints.each_path() if weights[p].any()]
+        paths = [p[: weights[p].nonzero()[0][-1] + 1] for p in paths]
+        kept, ends = np.concatenate(paths), np.array([path[-1] for path in paths])
+        if (excess := checkpoints.cost_of(weights) - max_rounds) <= 0:
             return kept
-        gradient, hessian = expand(checkpoints, weights, kept)
-        options = []
-        for end in np.concatenate(ends):
-            rest = kept != end
-            shorter = np.zeros(len(weights))
-            # Directions start at the current blend, so that is the origin of the quadratic.
-            shorter[kept[rest]] = solve_quadratic(
-                gradient[kept[rest]], hessian[np.ix_(rest, rest)], np.zeros(rest.sum())
-            )
-            options.append(shorter)
-        rise = checkpoints.blend_losses(np.array(options)) - checkpoints.loss_of(weights)
-        saved = [min(cost - checkpoints.cost_of(option), cost - max_rounds) for option in options]
-        weights = options[int(np.argmin(rise / saved))]
+        if len(kept) > _IN_PLAY:
+            kept = np.union1d(weights.nonzero()[0], np.concatenate([p[-2:] for p in paths]))
+        without = partial(_best_without, kept, *expand(checkpoints, weights, kept))
+        options = np.array([without([end]) for end in ends])
+        rise = checkpoints.blend_losses(options) - checkpoints.loss_of(weights)
+        saved = np.array([excess + max_rounds - checkpoints.cost_of(each) for each in options])
+        order = np.argsort(rise / np.minimum(saved, excess), kind="stable")
+        # Of many paths several go at once, so that the steps do not grow with their number.
+        safe = np.count_nonzero(saved[order[: len(ends) // 3]].cumsum() <= excess / 2)
+        weights = without(ends[order[:safe]]) if safe > 1 else options[order[0]]
+
+
+def _best_without(kept: Array, gradient: Array, hessian: Array, cut: Any) -> Array:
+    rest, weights = ~np.isin(kept, cut), np.zeros(len(gradient))
+    # Directions start at the current blend, so that is the origin of the quadratic.
+    weights[kept[rest]] = solve_quadratic(
+        gradient[kept[rest]], hessian[np.ix_(rest, rest)], np.zeros(rest.sum())
+    )
+    return weights
