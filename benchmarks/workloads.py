@@ -35,11 +35,12 @@ class Workload:
     task: str
     rounds: int
     threads: int
+    classes: int = 3
 
     def train(self, train: tuple[Any, Any], valid: tuple[Any, Any], **options: Any) -> Any:
         """Returns the booster; or, given options for a callback, the aggregate."""
         rate, several = min(30 / self.rounds, 0.3), self.task == "multiclass"
-        classes = {"num_class": 3} if several else {}
+        classes = {"num_class": self.classes} if several else {}
         if self.framework == "lightgbm":
             callbacks = [esagg.LightGBMCallback(**options)] if options else []
             params = {"objective": self.task, "learning_rate": rate, "verbose": -1} | classes
@@ -51,12 +52,13 @@ class Workload:
             objective = {"regression": "reg:squarederror", "binary": "binary:logistic"}
             params = {"objective": objective.get(self.task, "multi:softprob")} | classes
             params |= {"eta": rate, "nthread": self.threads}
-            fit = {"evals": [(xgb.DMatrix(*valid), "valid")], "verbose_eval": False}
-            booster = xgb.train(
-                params, xgb.DMatrix(*train), self.rounds, callbacks=callbacks, **fit
-            )
+            sets = [xgb.DMatrix(*rows, enable_categorical=True) for rows in (train, valid)]
+            fit = {"evals": [(sets[1], "valid")], "verbose_eval": False}
+            booster = xgb.train(params, sets[0], self.rounds, callbacks=callbacks, **fit)
         else:
-            pool = catboost.Pool(*valid, thread_count=self.threads)
+            X = train[0]
+            names = list(X.select_dtypes("category")) if isinstance(X, pd.DataFrame) else None
+            pool = catboost.Pool(*valid, cat_features=names, thread_count=self.threads)
             callbacks = [esagg.CatBoostCallback(pool, **options)] if options else []
             regression = self.task == "regression"
             booster = (catboost.CatBoostRegressor if regression else catboost.CatBoostClassifier)(
@@ -66,7 +68,7 @@ class Workload:
                 use_best_model=False,
                 allow_writing_files=False,
                 logging_level="Silent",
-            ).fit(*train, eval_set=pool, callbacks=callbacks or None)
+            ).fit(*train, cat_features=names, eval_set=pool, callbacks=callbacks or None)
         return callbacks[0].aggregate(booster) if options else booster
 
     def predict(self, booster: Any, X: Any, rounds: int = 0, raw: bool = False) -> Any:
