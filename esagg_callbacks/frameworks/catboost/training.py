@@ -62,6 +62,8 @@ def fit_estimator(estimator: Any, job: Job) -> tuple[Any, Any]:
     stated = [params.pop(name) for name in _ROUND_ALIASES if name in params]
     params |= {"use_best_model": False, "thread_count": job.threads}
     params["iterations"] = job.rounds or (stated or [MAX_ROUNDS])[0]
+    if job.rounds and isinstance(estimator, dict):
+        params["metric_period"] = job.rounds  # else each round copies all the scores so far
     # Left automatic, the rate follows the rounds, and a refit would not match its taper.
     params["learning_rate"] = params.pop("eta", params.get("learning_rate", 0.1))
     if "class_weights" not in params:  # the estimator has counted the classes
