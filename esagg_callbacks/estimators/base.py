@@ -177,7 +177,9 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             data.tables.append(X_val := _checked(X_val))
             data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
         seed = int(check_random_state(self.random_state).randint(2**30))
-        data.split(target, self.cv, groups, fraction, seed, preset=not given)
+        is_free = fraction == 0.2 and budget == math.inf and self.refit and not given
+        fold = is_free and self.preset == "best"
+        data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio, schemas = self._plan(given, schemas, data, options, offset is not None)
         self.booster_ = fit_portfolio(
             portfolio,
@@ -223,7 +225,10 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             schema = schema.with_calendar(X, leave_out=np.flatnonzero(monotone).tolist())
             monotone = monotone and monotone + (0,) * len(schema.calendar)
         goal = Goal(objective, monotone, has_offset, is_far=bool(data.start.centre))
-        portfolio = portfolio_for(given, self.preset, classes, len(data.splits[0][0].y), goal)
+        rows = round(np.mean([len(train.y) for train, _ in data.splits]))
+        # Under max_rounds, a refit has the rounds that were validated.
+        refit_rows = len(data.everything.y) if self.refit and not options.max_rounds else None
+        portfolio = portfolio_for(given, self.preset, rows, refit_rows, goal)
         return portfolio, schemas if given else [schema] * len(portfolio.members)
 
     def _features(self, X: Any, offset: Any) -> Table:

@@ -20,6 +20,9 @@ from .copies import comparable, originals, row_hashes
 from .splits import Part
 from .start import Start
 
+_FEW_ROWS = range(50, 2001)  # one holdout of these is too small to weigh many members
+_FOLDS = 5
+
 
 def labelled_part(
     X: Table,
@@ -60,14 +63,16 @@ class Data:
     splits: list[tuple[Part, Part]] = field(init=False)  # (training, validation)
     everything: Part = field(init=False)
     fold_rows: FoldRows | None = field(init=False, default=None)
+    has_spare_folds: bool = field(init=False, default=False)
 
     @property
     def classes(self) -> int:
         return 0 if self.labels is None else len(self.labels)
 
     def split(
-        self, y: Array, cv: Any, groups: Any, fraction: float, seed: int, preset: bool
+        self, y: Array, cv: Any, groups: Any, fraction: float, seed: int, preset: bool, fold: bool
     ) -> None:
+        """With `fold`, few rows get folds even without `cv`, all but the first of them spare."""
         rows, *given = self.parts
         matrices = [comparable(self.schema, table) for table in self.tables]
         keys = list(map(row_hashes, matrices))
@@ -85,6 +90,8 @@ class Data:
         elif groups is None and (cv is None or isinstance(cv, Integral)):
             folds = None if cv is None else int(cv)
             units = originals(matrices[0], rows.y, self.schema.places("category"))
+            if fold and cv is None and len(np.unique(units[rows.weight > 0])) in _FEW_ROWS:
+                folds, self.has_spare_folds = _FOLDS, True
             found = splits.at_random(rows, units, keys[0], self.classes, folds, fraction, seed)
         else:
             cv = splits.group_splitter(cv, fraction, seed)

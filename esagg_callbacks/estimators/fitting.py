@@ -12,37 +12,34 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..core.checkpoints.folds import fold_shares
-from ..core.checks import Array
 from ..core.options import Options
 from ..model.booster import AggregatedBooster, Origin, assemble, from_run
 from ..model.file import Contents
 from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
-from ..operations.refitting import keep_validated, stretch_for
 from ..trees.schema import Schema
 from .data import Data
 from .members import Spec, Trained, Trainer
 from .portfolio import Portfolio
 
+# Runs this short show noisy labels, for which more folds matter most and cost least.
+_NOISY_ROUNDS = 400
+
 
 def _train_in_time(
-    trainer: Trainer, spec: Spec, seed: int, deadline: float, required: bool, threads: int
+    trainer: Trainer,
+    spec: Spec,
+    seed: int,
+    deadline: float,
+    required: bool,
+    follow: bool,
+    threads: int,
 ) -> Trained | None:
     if not required and time.time() > deadline:
         return None
-    return trainer.train(spec, seed, threads, deadline)
-
-
-def _refit_in_time(
-    trainer: Trainer, trained: Trained, weights: Array, deadline: float, threads: int
-) -> Member | None:
-    assert trainer.everything is not None
-    rounds = trainer.stretch * trained.run.recording.rounds[weights > 0][-1]
-    if time.time() + trained.seconds_per_row_round * rounds * len(trainer.everything.y) > deadline:
-        keep_validated(trained.spec.framework, "had no time left for its refit")
-        return None
-    return trainer.refit(trained, weights, threads)
+    trained = trainer.train(spec, seed, threads, deadline)
+    return trainer.followed(trained, threads) if follow else trained
 
 
 def _joined(runs: list[Run]) -> Run:
@@ -64,13 +61,11 @@ def fit_portfolio(
     n_jobs: int | None,
     verbose: bool,
 ) -> AggregatedBooster:
-    training_deadline, stretch = deadline, 1.0
+    training_deadline, pace = deadline, portfolio.pace
     if refit:
         sizes, rows = [len(train.y) for train, _ in data.splits], len(data.everything.y)
-        if options.max_rounds is None:
-            stretch = stretch_for(rows, float(np.mean(sizes)), portfolio.stretch)
         # Leave the refit its part of the time, and a little more.
-        now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * stretch * rows)
+        now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * pace.stretch * rows)
         training_deadline = now + (deadline - now) * share
 
     cancelled: list[bool] = []
@@ -93,7 +88,7 @@ def fit_portfolio(
             data.start,
             given,
             portfolio.patience,
-            stretch,
+            pace,
             shares,
             cancelled,
         )
@@ -101,9 +96,14 @@ def fit_portfolio(
     if portfolio.given and (len(pairs) > 1 or (options.loss and options.loss.function)):
         _joined([trainer.first_round(spec) for trainer, spec in pairs])  # a mismatch shows at once
 
-    tasks = [(*pair, seed + k, training_deadline, k == 0) for k, pair in enumerate(pairs)]
+    follow = len(data.splits) > 1 and not data.has_spare_folds
+    tasks = [(*pair, seed + k, training_deadline, k == 0, follow) for k, pair in enumerate(pairs)]
     results = in_parallel(_train_in_time, tasks, "Training")
     trained = [(trainer, each) for (trainer, _), each in zip(pairs, results, strict=True) if each]
+    rounds = np.mean([each.run.recording.rounds[-1] for _, each in trained])
+    if data.has_spare_folds and rounds <= _NOISY_ROUNDS:
+        results = in_parallel(Trainer.followed, trained, "Other folds")
+        trained = [(trainer, each) for (trainer, _), each in zip(trained, results, strict=True)]
     run = _joined([each.run for _, each in trained])
     run.recording.fold_rows = data.fold_rows
     validated = from_run(run, options, weights := options.weights(run.recording))
@@ -113,7 +113,7 @@ def fit_portfolio(
     paths = zip(trained, run.recording.each_path(), strict=True)
     used = [(each, path) for each, path in paths if weights[path].any()]
     refits = in_parallel(
-        _refit_in_time, [(*each, weights[path], deadline) for each, path in used], "Refitting"
+        Trainer.refit, [(*each, weights[path], deadline) for each, path in used], "Refitting"
     )
     members: list[Member] = []
     for member, (_, path) in zip(refits, used, strict=True):

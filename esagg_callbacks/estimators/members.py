@@ -26,6 +26,7 @@ from ..recording.public import Recording
 from ..trees.registry import plugin_named
 from ..trees.schema import Schema
 from ..trees.training import Goal, Job, Rows
+from .pace import Pace
 from .start import Start
 
 _MOST_ATTEMPTS = 8  # for each round
@@ -38,6 +39,12 @@ class Spec(NamedTuple):
     @property
     def is_given(self) -> bool:
         return not isinstance(self.estimator, dict)
+
+    def with_rate_times(self, factor: float) -> Spec:
+        if factor == 1:
+            return self
+        rate = factor * self.estimator["learning_rate"]
+        return self._replace(estimator=self.estimator | {"learning_rate": rate})
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Trained(NamedTuple):
     seed: int
     run: Run
     seconds_per_row_round: float
+    is_gaining: bool  # the run ended before its patience did
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class Trainer:
     start: Start
     options: dict[str, Any]  # for the callback
     patience: Patience
-    stretch: float  # a refit's rounds over its validated member's
+    pace: Pace
     shares: list[float]  # of each split in a model that is not refitted
     cancelled: list[bool]  # filled to end the runs in other threads
 
@@ -167,17 +175,26 @@ class Trainer:
         return self._along(spec, self.splits[0], np.ones(1, int), 1, 0)
 
     def train(self, spec: Spec, seed: int, threads: int, deadline: float) -> Trained:
-        """The first split decides the rounds. The others follow it, so margins can be pooled."""
+        """On the first split, which decides the rounds."""
         started = time.time()
         stop = TimedPatience(self.patience.rounds, deadline, growth=self.patience.growth)
         stop = stop.for_one_of(len(self.splits))
         run = self._run(spec, self._job(spec, self.splits[0], None, threads, seed), stop=stop)
-        rounds = run.recording.rounds
-        pace = (time.time() - started) / (rounds[-1] * len(self.splits[0][0].y))
-        others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]
-        return Trained(spec, seed, _pooled([run, *others], self.shares) if others else run, pace)
+        rounds, best = run.recording.rounds, run.recording.scores.argmin()
+        seconds = (time.time() - started) / (rounds[-1] * len(self.splits[0][0].y))
+        is_gaining = not self.patience.is_exhausted(rounds[-1] - rounds[best], rounds[best])
+        return Trained(spec, seed, run, seconds, is_gaining)
 
-    def refit(self, trained: Trained, weights: Array, threads: int) -> Member | None:
+    def followed(self, trained: Trained, threads: int) -> Trained:
+        """With the other splits, along the same rounds so that their margins can be pooled."""
+        spec, seed, run, *_ = trained
+        rounds = run.recording.rounds
+        others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]
+        return trained._replace(run=_pooled([run, *others], self.shares))
+
+    def refit(
+        self, trained: Trained, weights: Array, deadline: float, threads: int
+    ) -> Member | None:
         """The member trained on all rows, with its taper; None if it cannot be trusted."""
         used = np.flatnonzero(weights)
         validated, valid = trained.run.recording.select(used), self.splits[0][1]
@@ -188,8 +205,14 @@ class Trainer:
             return None
         rows = self.everything
         assert rows is not None
-        rounds = (self.stretch * validated.rounds).round().astype(int)
-        run = self._along(trained.spec, (rows, valid), rounds, threads, trained.seed)
+        row_rounds = self.pace.stretch * (last := validated.rounds[-1]) * len(rows.y)
+        seconds = max(trained.seconds_per_row_round * row_rounds, 1e-9)
+        if (affordable := (deadline - time.time()) / seconds) < 1:
+            keep_validated(trained.spec.framework, "had no time left for its refit")
+            return None
+        factor, divisor = self.pace.for_member(last, weights.sum(), trained.is_gaining, affordable)
+        spec, rounds = trained.spec.with_rate_times(1 / divisor), factor * validated.rounds
+        run = self._along(spec, (rows, valid), rounds.round().astype(int), threads, trained.seed)
         shares = weights[used] / weights.sum()
         expected = validated.take(np.arange(len(valid.y))).loss_of(shares)
         if not holds_up(run.recording.loss_of(shares), expected):

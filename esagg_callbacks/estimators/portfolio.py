@@ -8,13 +8,19 @@ from typing import Any, NamedTuple
 from ..core.checkpoints.schedules import Geometric, Schedule
 from ..core.checkpoints.stopping import AUTO, Patience
 from ..exceptions import UnsupportedError
+from ..operations.refitting import stretch_for
 from ..trees.registry import framework_of_model, plugin_named
 from ..trees.schema import Schema
 from ..trees.tables import Table
 from ..trees.training import Goal
 from .members import Spec
+from .pace import Pace
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
+_MANY_ROWS = 10_000
+_STRETCH = 0.8  # a refit's rounds grow as its rows to this power
+_ONWARD = 1.7
+_ROUNDS = {"lightgbm": "num_iterations", "xgboost": "n_estimators", "catboost": "iterations"}
 _TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
 _GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
@@ -35,16 +41,17 @@ def _catboost(rate: float, depth: int, bins: int, **more: Any) -> Spec:
 
 
 _FINE = _lightgbm(0.12, 20, 3, 0.1, 1023, feature_fraction_bynode=0.5, **_GROUPED)
-_FINE_AND_QUICK = _lightgbm(0.2, 24, 2, 1.5, 1023, feature_fraction_bynode=0.5, **_GROUPED)
 _RANDOM_LARGE = _lightgbm(0.1, 32, 2, 0.01, 63, **_RANDOM_SPLITS, **_ONE_HOT)
 _RANDOM_MEDIUM = _lightgbm(0.2, 16, 2, 0.01, 255, **_RANDOM_SPLITS, **_ONE_HOT)
 _RANDOM_SMALL = _lightgbm(0.17, 6, 7, 0.35, 255, **_RANDOM_SPLITS)
 _COARSE = _lightgbm(0.13, 12, 40, 0.01, 255, **_BAGGED, **_ONE_HOT)
+_SAMPLED = _lightgbm(0.15, 12, 2, 1, 255, feature_fraction=0.7, **_BAGGED, **_GROUPED)
+_SAMPLED_FINE = _lightgbm(0.11, 24, 3, 2, 1023, feature_fraction=0.7, **_BAGGED, **_GROUPED)
+_DEEP = _lightgbm(0.08, 64, 8, 1, 255, feature_fraction_bynode=0.4, **_BAGGED, **_GROUPED)
 
 # The most useful first, since a time budget cuts off the end.
-_FAST_REGRESSION = [_FINE_AND_QUICK, _RANDOM_LARGE, _COARSE, _RANDOM_SMALL, _RANDOM_MEDIUM]
-_FAST_CLASSIFICATION = [_FINE, _RANDOM_LARGE, _COARSE, _RANDOM_MEDIUM]
-_FAST_ROUNDS = {"num_iterations": 1200}
+_FAST = [_FINE, _RANDOM_LARGE, _SAMPLED, _RANDOM_MEDIUM, _COARSE]
+_FAST_ON_MANY_ROWS = [_SAMPLED_FINE, _DEEP, _FINE, _RANDOM_MEDIUM]
 _BEST = [
     _catboost(0.08, 6, 128),
     *(_FINE, _RANDOM_LARGE, _COARSE, _RANDOM_SMALL, _RANDOM_MEDIUM),
@@ -55,9 +62,19 @@ _BEST = [
         {"learning_rate": 0.08, "max_depth": 10, "max_bin": 64, "min_child_weight": 0.5}
         | {"subsample": 0.6, "colsample_bylevel": 0.4},
     ),
-    _lightgbm(0.15, 12, 2, 1, 255, feature_fraction=0.7, **_BAGGED, **_GROUPED),
+    _SAMPLED,
     _lightgbm(0.07, 47, 6, 0.03, 63, path_smooth=10, **_RANDOM_SPLITS, **_GROUPED),
 ]
+
+
+class _Effort(NamedTuple):
+    rounds: int  # at most, of a member that is kept as it was validated
+    haste: float  # times the rate, for one that is refitted
+    hasty_rounds: int
+    slowing: float
+
+
+_EFFORTS = {"fast": _Effort(1200, 1.7, 350, 4), "best": _Effort(2000, 1, 1600, 3)}
 
 
 class Portfolio(NamedTuple):
@@ -65,11 +82,14 @@ class Portfolio(NamedTuple):
     patience: Patience
     schedule: Schedule
     goal: Goal
-    stretch: float = 0.0  # a refit's rounds grow as its rows to this power
+    pace: Pace
     given: bool = False  # the members are the user's
 
 
-def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int, goal: Goal) -> Portfolio:
+def portfolio_for(
+    given: list[Spec], preset: str, rows: int, refit_rows: int | None, goal: Goal
+) -> Portfolio:
+    """`refit_rows` is None unless a refit follows that is free to take more rounds."""
     if preset not in ("fast", "best"):
         raise ValueError(f"preset must be 'fast' or 'best', got {preset!r}.")
     if goal.monotone and goal.is_order_statistic:
@@ -81,15 +101,28 @@ def portfolio_for(given: list[Spec], preset: str, classes: int, rows: int, goal:
         if lack := _lack(spec, goal):
             raise UnsupportedError(f"A {spec.framework} member cannot be trained: {lack}.")
     if given:
-        return Portfolio(given, AUTO, Geometric(), goal, given=True)
-    fast = _FAST_CLASSIFICATION if classes else _FAST_REGRESSION
-    fast = [spec._replace(estimator=spec.estimator | _FAST_ROUNDS) for spec in fast]
-    members = [_suited(spec, rows, goal) for spec in (fast if preset == "fast" else _BEST)]
+        return Portfolio(given, AUTO, Geometric(), goal, Pace(), given=True)
+    if preset == "fast":
+        members = _FAST_ON_MANY_ROWS if rows >= _MANY_ROWS else _FAST
+    else:
+        members = _BEST + [_DEEP, _SAMPLED_FINE] * (rows >= _MANY_ROWS)
+    effort, pace = _EFFORTS[preset], Pace()
+    if refit_rows is None:
+        members = [_capped(spec, effort.rounds) for spec in members]
+    else:
+        # Large steps tell nearly as well which members suit the data, and for how long.
+        members = [_capped(s.with_rate_times(effort.haste), effort.hasty_rounds) for s in members]
+        pace = Pace(stretch_for(refit_rows, rows, _STRETCH), effort.slowing, _ONWARD)
+    members = [_suited(spec, rows, goal) for spec in members]
     for spec in members:
         plugin_named(spec.framework)
     members = [spec for spec in members if not _lack(spec, goal)]
     # Other members make up for what a run would gain from going far past its best round.
-    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), goal, stretch=0.6)
+    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), goal, pace)
+
+
+def _capped(spec: Spec, rounds: int) -> Spec:
+    return spec._replace(estimator={_ROUNDS[spec.framework]: rounds} | spec.estimator)
 
 
 def _lack(spec: Spec, goal: Goal) -> str | None:

@@ -78,7 +78,8 @@ def test_later_dates_are_predicted_by_every_form_of_the_model(member, monkeypatc
         assert_close(loaded.predict(rows), found)
     assert_close(pickle.loads(pickle.dumps(estimator)).predict(later[:1]), found[:1])
     assert_close(model.to_sklearn().predict(model.native_input(later)), found)
-    assert r2_score(truth, model.distill(X).predict(later)) > 0.9
+    student = model.distill(shop("2021-01-01", 40, 5000)[0])
+    assert r2_score(truth, student.predict(later)) > 0.9
 
     assert estimator.feature_importances_.shape == (3,) and estimator.feature_importances_[1] > 0.7
     values = model.shap_values(later)
