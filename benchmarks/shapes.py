@@ -160,6 +160,8 @@ def cheap_rounds() -> Results:
         run = partial(Workload("catboost", "regression", rounds, 1).train, *rows)
         case = f"{rounds:,} cheap rounds with the callback, over training"
         yield case, "catboost", cpu_ratio(partial(run, stop=None), run)
+    seldom = partial(Workload("catboost", "regression", 4000, 1, metric_period=20).train, *rows)
+    yield "The same with `metric_period=20`", "catboost", cpu_ratio(partial(seldom, stop=None), run)
     afterwards = cpu_ratio(lambda: esagg.aggregate(run(), *rows[1]), run)
     yield "The same without it, and then `esagg.aggregate`", "catboost", afterwards
 

@@ -36,6 +36,7 @@ class Workload:
     rounds: int
     threads: int
     classes: int = 3
+    metric_period: int = 1  # CatBoost's
 
     def train(self, train: tuple[Any, Any], valid: tuple[Any, Any], **options: Any) -> Any:
         """Returns the booster; or, given options for a callback, the aggregate."""
@@ -65,6 +66,7 @@ class Workload:
                 iterations=self.rounds,
                 learning_rate=rate,
                 thread_count=self.threads,
+                metric_period=self.metric_period,
                 use_best_model=False,
                 allow_writing_files=False,
                 logging_level="Silent",
