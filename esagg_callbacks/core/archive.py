@@ -36,17 +36,19 @@ def checked_state(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _write(file: IO[bytes], kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> None:
+def _write(
+    file: IO[bytes], kind: str, manifest: dict[str, Any], files: dict[str, bytes], method: int
+) -> None:
     listing = {name: _fingerprint(content) for name, content in files.items()}
     header = {"format": f"esagg-callbacks {kind}", "version": VERSION, "files": listing}
     entries = {_MANIFEST: json.dumps(header | manifest, allow_nan=False).encode()} | files
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in entries.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+            archive.writestr(zipfile.ZipInfo(name), content, method, compresslevel=1)
 
 
 def to_bytes(kind: str, manifest: dict[str, Any], files: dict[str, bytes]) -> bytes:
-    _write(buffer := io.BytesIO(), kind, manifest, files)
+    _write(buffer := io.BytesIO(), kind, manifest, files, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 
@@ -64,7 +66,7 @@ def save(path: PathLike, kind: str, manifest: dict[str, Any], files: dict[str, b
         with temporary.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
-            _write(file, kind, manifest, files)
+            _write(file, kind, manifest, files, zipfile.ZIP_STORED)  # which loads in half the time
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
