@@ -138,6 +138,8 @@ def test_none_in_a_row_is_a_missing_number(framework):
 def test_wide_frame_of_mixed_types_is_read_as_the_framework_reads_it(
     framework, convert, with_category
 ):
+    if framework == "xgboost" and XGBOOST < (3, 1) and with_category:
+        pytest.skip("XGBoost does not record its categories before 3.1")
     data = make_data(frame=True)
     for part in parts(data):
         steps = {f"step {k}": (part.y * k).astype(f"i{2 ** (k % 3 + 1)}") for k in range(40)}
