@@ -66,15 +66,11 @@ def loading() -> Results:
         work = Workload(framework, "binary", 1000, 1)
         model = esagg.AggregatedBooster(work.train(train, (X[:50], y[:50])), [10, 1000], [1, 1])
         with tempfile.TemporaryDirectory() as folder:
-            paths, native = (
-                [Path(folder, f"model.{s}") for s in ("esagg", suffix)],
-                model.to_native(),
-            )
-            model.save(paths[0])
-            native.save_model(str(paths[1]))
-            times = cpu_ratio(
-                partial(ours, paths[0]), partial(theirs, work, type(native), paths[1])
-            )
+            ours_path, own_path = (Path(folder, f"model.{s}") for s in ("esagg", suffix))
+            model.save(ours_path)
+            (native := model.to_native()).save_model(str(own_path))
+            own = partial(theirs, work, type(native), own_path)
+            times = cpu_ratio(partial(ours, ours_path), own)
         yield "`load` and a first `predict`, over those of its own file", framework, times
 
 
