@@ -6,6 +6,7 @@ Asked for round after round, a framework would read all of each row's features e
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -35,23 +36,30 @@ class LeafSums:
         except UnsupportedError:
             return None
 
-    def _numbers(self) -> Iterable[tuple[int, Array]]:
+    def _numbers(self) -> Iterable[tuple[int, Array]] | None:
+        """None if the framework has no leaves for rows of this kind."""
+        if self._kept is not None:
+            return self._kept
         leaves, rows = self._leaves, len(self._first)
         found = looked_up(leaves, self._data, rows, slice(None))
-        fits = rows * leaves.depths[..., 0].size <= max(_KEPT_CELLS, self._data.cells)
-        if self._kept is None and fits:
-            self._kept = list(found)
-        return self._kept or found
+        try:
+            parts = chain([next(found)], found)
+        except UnsupportedError:
+            return None
+        if rows * leaves.depths[..., 0].size <= max(_KEPT_CELLS, self._data.cells):
+            self._kept = list(parts)
+        return self._kept or parts
 
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
-        if self._kept is None and len(rounds) < self._trees.n_rounds:
-            yield from self._trees.cumulative(data, rounds)  # few ranges, so few readings
+        are_few = self._kept is None and len(rounds) < self._trees.n_rounds  # so, few readings
+        if are_few or (parts := self._numbers()) is None:
+            yield from self._trees.cumulative(data, rounds)
             return
         # The first round's sum has the intercept, the offset and the framework's own precision.
         total = np.array(self._first.reshape(len(self._first), -1).T, order="C")
         values, per_round = self._leaves.values.astype(total.dtype), self._leaves.steps_per_round
         shifts = np.arange(len(total))[:, None] * self._leaves.width
-        steps = ((first + k, row) for first, part in self._numbers() for k, row in enumerate(part))
+        steps = ((first + k, row) for first, part in parts for k, row in enumerate(part))
         step = -1
         for stop in rounds:
             while step + 1 < stop * per_round:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import lightgbm as lgb
 import numpy as np
 import pytest
+import xgboost as xgb
 from kit import assert_close, make_data, margins, train
 
 import esagg_callbacks as esagg
@@ -40,6 +41,17 @@ def test_wide_rows_are_not_read_for_each_round(monkeypatch):
     monkeypatch.setattr(lgb.Booster, "predict", counted)
     esagg.aggregate(booster, data.valid.X, data.valid.y)
     assert calls.count(len(data.valid.y)) == 2  # the first round, and the leaves
+
+
+def test_quantile_dmatrix_is_replayed_as_its_rows_are():
+    data = make_data()
+    training = xgb.QuantileDMatrix(data.train.X, data.train.y)
+    valid = xgb.QuantileDMatrix(data.valid.X, data.valid.y, ref=training)
+    booster = xgb.train({"max_depth": 3}, training, 20)
+    expected = esagg.aggregate(booster, data.valid.X, data.valid.y)
+    assert_close(
+        esagg.aggregate(booster, valid).recording.predictions, expected.recording.predictions
+    )
 
 
 def test_threads_replay_one_lightgbm_model_at_the_same_time(monkeypatch):

@@ -329,7 +329,15 @@ class XGBoostTrees(Trees):
                 part = document.with_trees(model, trees[start * per_round : stop * per_round])
                 booster = self._from_document(part).with_threads(self.threads).native
             options = {"iteration_range": (0, stop - start), "validate_features": False}
-            return booster.predict(data.features, pred_leaf=True, **options)
+            try:
+                return booster.predict(data.features, pred_leaf=True, **options)
+            except xgb.core.XGBoostError as error:
+                if not isinstance(data.features, xgb.QuantileDMatrix):
+                    raise
+                raise UnsupportedError(
+                    "This release of XGBoost gives no leaves for a QuantileDMatrix. Pass a "
+                    "DMatrix, or the rows themselves."
+                ) from error
 
         def build(values: Array) -> Trees:
             return self._from_document(
