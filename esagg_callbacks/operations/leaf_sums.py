@@ -6,6 +6,7 @@ Asked for round after round, a framework would read all of each row's features e
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -22,27 +23,26 @@ _KEPT_CELLS = 2**26  # rows times trees whose leaf numbers may wait for a second
 class LeafSums:
     """Stands in for `Trees.cumulative` on one set of rows."""
 
-    def __init__(self, trees: Trees, leaves: Leaves[Trees], data: Converted, first: Array) -> None:
-        self._trees, self._leaves, self._data, self._first = trees, leaves, data, first
+    def __init__(self, trees: Trees, data: Converted) -> None:
+        self._trees, self._data = trees, data
         self._kept: list[tuple[int, Array]] | None = None
 
-    @classmethod
-    def of(cls, trees: Trees, data: Converted, first: Array) -> LeafSums | None:
-        """`first` is the sum after one round. None where leaves do not tell the margins."""
-        if trees.extrapolates:
-            return None
-        try:
-            return cls(trees, trees.leaves(trees.n_rounds), data, first)
-        except UnsupportedError:
-            return None
+    @cached_property
+    def _first(self) -> Array:
+        """Has the intercept, the offset and the framework's own precision, which leaves lack."""
+        return next(self._trees.cumulative(self._data, [1]))
+
+    @cached_property
+    def _leaves(self) -> Leaves[Trees]:
+        return self._trees.leaves(self._trees.n_rounds)
 
     def _numbers(self) -> Iterable[tuple[int, Array]] | None:
-        """None if the framework has no leaves for rows of this kind."""
-        if self._kept is not None:
+        """None where leaves do not tell the margins, or the framework has none for these rows."""
+        if self._kept is not None or self._trees.extrapolates:
             return self._kept
-        leaves, rows = self._leaves, len(self._first)
-        found = looked_up(leaves, self._data, rows, slice(None))
         try:
+            leaves, rows = self._leaves, len(self._first)
+            found = looked_up(leaves, self._data, rows, slice(None))
             parts = chain([next(found)], found)
         except UnsupportedError:
             return None
@@ -51,11 +51,13 @@ class LeafSums:
         return self._kept or parts
 
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
+        if list(rounds) == [1]:
+            yield self._first
+            return
         are_few = self._kept is None and len(rounds) < self._trees.n_rounds  # so, few readings
         if are_few or (parts := self._numbers()) is None:
             yield from self._trees.cumulative(data, rounds)
             return
-        # The first round's sum has the intercept, the offset and the framework's own precision.
         total = np.array(self._first.reshape(len(self._first), -1).T, order="C")
         values, per_round = self._leaves.values.astype(total.dtype), self._leaves.steps_per_round
         shifts = np.arange(len(total))[:, None] * self._leaves.width

@@ -45,24 +45,15 @@ class ValidationRows:
         return self.trees.prepare(self.X, self.offset)
 
     @cached_property
-    def _first_sum(self) -> Array:
-        return next(self.trees.cumulative(self._data, [1]))
-
-    @cached_property
-    def _leaf_sums(self) -> LeafSums | None:
-        return LeafSums.of(self.trees, self._data, self._first_sum)
+    def _sums(self) -> LeafSums:
+        return LeafSums(self.trees, self._data)
 
     def __getstate__(self) -> dict[str, Any]:
-        cached = ("_data", "_first_sum", "_leaf_sums")
-        return {name: value for name, value in vars(self).items() if name not in cached}
+        return {name: value for name, value in vars(self).items() if name not in ("_data", "_sums")}
 
     def margins(self, rounds: Sequence[int]) -> Iterator[Array]:
         prefixes = [self.trees.prefix(round) for round in rounds]
-        if list(rounds) == [1]:
-            return self.trees.staged(self._data, prefixes, lambda *_: iter([self._first_sum]))
-        is_worth_it = len(rounds) == self.trees.n_rounds or "_leaf_sums" in vars(self)
-        sums = self._leaf_sums if is_worth_it else None
-        return self.trees.staged(self._data, prefixes, sums.cumulative if sums else None)
+        return self.trees.staged(self._data, prefixes, self._sums.cumulative)
 
     # What follows is all that `replay` asks of the rows, wherever they are.
 
