@@ -20,6 +20,7 @@ from ..model.booster import AggregatedBooster
 from ..trees.schema import Schema
 from ..trees.tables import Table, as_table
 from ..trees.training import Goal
+from . import spare_folds
 from .data import Data, labelled_part
 from .fitting import fit_portfolio
 from .goals import check_labels, parse_monotone, parse_objective
@@ -177,8 +178,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             data.tables.append(X_val := _checked(X_val))
             data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
         seed = int(check_random_state(self.random_state).randint(2**30))
-        is_free = fraction == 0.2 and budget == math.inf and self.refit and not given
-        fold = is_free and self.preset == "best"
+        fold = spare_folds.are_allowed(self)
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio, schemas = self._plan(given, schemas, data, options, offset is not None)
         self.booster_ = fit_portfolio(

@@ -13,15 +13,12 @@ from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss.targets import make_targets
 from ..trees.registry import plugin_named
 from ..trees.schema import Schema
-from ..trees.tables import Table, is_pandas, is_sparse
+from ..trees.tables import Table, is_pandas, stacked
 from ..trees.training import Rows
-from . import splits
+from . import spare_folds, splits
 from .copies import comparable, originals, row_hashes
 from .splits import Part
 from .start import Start
-
-_FEW_ROWS = range(50, 2001)  # one holdout of these is too small to weigh many members
-_FOLDS = 5
 
 
 def labelled_part(
@@ -72,7 +69,7 @@ class Data:
     def split(
         self, y: Array, cv: Any, groups: Any, fraction: float, seed: int, preset: bool, fold: bool
     ) -> None:
-        """With `fold`, few rows get folds even without `cv`, all but the first of them spare."""
+        """With `fold`, few rows get folds without `cv`, all but the first of them spare."""
         rows, *given = self.parts
         matrices = [comparable(self.schema, table) for table in self.tables]
         keys = list(map(row_hashes, matrices))
@@ -90,8 +87,8 @@ class Data:
         elif groups is None and (cv is None or isinstance(cv, Integral)):
             folds = None if cv is None else int(cv)
             units = originals(matrices[0], rows.y, self.schema.places("category"))
-            if fold and cv is None and len(np.unique(units[rows.weight > 0])) in _FEW_ROWS:
-                folds, self.has_spare_folds = _FOLDS, True
+            if fold and len(np.unique(units[rows.weight > 0])) in spare_folds.ROWS:
+                folds, self.has_spare_folds = spare_folds.FOLDS, True
             found = splits.at_random(rows, units, keys[0], self.classes, folds, fraction, seed)
         else:
             cv = splits.group_splitter(cv, fraction, seed)
@@ -111,7 +108,7 @@ class Data:
     ) -> tuple[list[tuple[Rows, Rows]], Rows | None]:
         """Each split, and all rows for a refit."""
         convert = plugin_named(framework).native_input
-        X = _stacked([convert(schema, table, training=True) for table in self.tables])
+        X = _like_first([convert(schema, table, training=True) for table in self.tables])
 
         def rows(part: Part) -> Rows:
             features = X.iloc[part.places] if is_pandas(X) else X[part.places]
@@ -123,16 +120,12 @@ class Data:
         return pairs, rows(self.everything) if refit else None
 
 
-def _stacked(parts: list[Any]) -> Any:
+def _like_first(parts: list[Any]) -> Any:
+    """`X` and `X_val` as one, in the form of `X`."""
     if len(parts) == 1:
         return parts[0]
     if is_pandas(parts[0]):
         import pandas as pd
 
-        frames = [pd.DataFrame(part).set_axis(parts[0].columns, axis=1) for part in parts]
-        return pd.concat(frames, ignore_index=True)
-    if any(map(is_sparse, parts)):
-        from scipy import sparse
-
-        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
-    return np.vstack(parts)
+        parts = [pd.DataFrame(part).set_axis(parts[0].columns, axis=1) for part in parts]
+    return stacked(parts)

@@ -19,12 +19,10 @@ from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
 from ..trees.schema import Schema
+from . import spare_folds
 from .data import Data
 from .members import Spec, Trained, Trainer
 from .portfolio import Portfolio
-
-# Runs this short show noisy labels, for which more folds matter most and cost least.
-_NOISY_ROUNDS = 400
 
 
 def _train_in_time(
@@ -101,7 +99,7 @@ def fit_portfolio(
     results = in_parallel(_train_in_time, tasks, "Training")
     trained = [(trainer, each) for (trainer, _), each in zip(pairs, results, strict=True) if each]
     rounds = np.mean([each.run.recording.rounds[-1] for _, each in trained])
-    if data.has_spare_folds and rounds <= _NOISY_ROUNDS:
+    if data.has_spare_folds and rounds <= spare_folds.MOST_ROUNDS:
         results = in_parallel(Trainer.followed, trained, "Other folds")
         trained = [(trainer, each) for (trainer, _), each in zip(trained, results, strict=True)]
     run = _joined([each.run for _, each in trained])

@@ -12,7 +12,7 @@ from ..operations.refitting import stretch_for
 from ..trees.registry import framework_of_model, plugin_named
 from ..trees.schema import Schema
 from ..trees.tables import Table
-from ..trees.training import Goal
+from ..trees.training import MAX_ROUNDS, Goal
 from .members import Spec
 from .pace import Pace
 
@@ -74,7 +74,7 @@ class _Effort(NamedTuple):
     slowing: float
 
 
-_EFFORTS = {"fast": _Effort(1200, 1.7, 350, 4), "best": _Effort(2000, 1, 1600, 3)}
+_EFFORTS = {"fast": _Effort(1200, 1.7, 350, 4), "best": _Effort(MAX_ROUNDS, 1, 1600, 3)}
 
 
 class Portfolio(NamedTuple):

@@ -5,7 +5,7 @@ import pytest
 from kit import make_data
 
 import esagg_callbacks as esagg
-from esagg_callbacks.estimators import fitting, members, portfolio
+from esagg_callbacks.estimators import members, portfolio, spare_folds
 from esagg_callbacks.estimators.pace import Pace
 
 
@@ -81,6 +81,6 @@ def test_best_cross_validates_few_noisy_rows(runs, options, validated):
 
 
 def test_best_keeps_to_one_fold_after_long_runs(runs, monkeypatch):
-    monkeypatch.setattr(fitting, "_NOISY_ROUNDS", 10)
+    monkeypatch.setattr(spare_folds, "MOST_ROUNDS", 10)
     fitted(preset="best")
     assert [rows for _, rows, _ in runs] == [400, 500]
