@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from generated import generated
 from protocol import print_table
-from refining_cost import generated
 from threadpoolctl import threadpool_limits
 from timing import ratio
 from training import FRAMEWORKS, aggregated, early_stopped, refitted
