@@ -6,6 +6,7 @@ import json
 import subprocess
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,24 @@ from protocol import Split
 FLAML_LEARNERS = ["lgbm", "rf", "xgboost", "extra_tree", "xgb_limitdepth", "sgd", "catboost"]
 
 
-def flaml(split: Split, seed: int, budget: float) -> dict[str, Any]:
+def flaml(split: Split, seed: int, budget: float, validation: str) -> dict[str, Any]:
+    """`validation` is its `eval_method`: with "auto", a short budget gets a holdout of a tenth."""
     from flaml import AutoML
 
     task, metric = ("classification", "log_loss") if split.n_classes else ("regression", "mse")
     rows, started = split.train_and_valid, time.process_time()
     model = AutoML(task=task, metric=metric, time_budget=budget, n_jobs=1, seed=seed, verbose=0)
-    model.fit(rows.X.reset_index(drop=True), rows.y, estimator_list=FLAML_LEARNERS)
+    X = rows.X.reset_index(drop=True)
+    model.fit(X, rows.y, estimator_list=FLAML_LEARNERS, eval_method=validation)
     seconds = time.process_time() - started
     predict = model.predict_proba if split.n_classes else model.predict
-    return {"loss": split.test_loss(predict(split.test.X)), "seconds": seconds}
+    return {
+        "loss": split.test_loss(predict(split.test.X)),
+        "seconds": seconds,
+        "validation_loss": float(model.best_loss),
+        "has_holdout": model._state.eval_method == "holdout",
+        "release": version("flaml"),
+    }
 
 
 def autogluon(

@@ -33,6 +33,7 @@ import esagg_callbacks as esagg
 
 OBJECTIVES = {"quantile": f"quantile@{QUANTILE}", "count": "poisson"}
 TASKS_OF_JOB = {None: TASKS, "quantile": ["regression"], "count": ["count"]}
+FLAML_VALIDATIONS = ("auto", "cv")
 AUTOGLUON_LIMITS = {"medium_quality": None, "best_quality": 120}  # seconds
 # The other methods' results outlive a change to the library.
 SEARCH_CODE = [f"benchmarks/{name}.py" for name in ("protocol", "training", "tuning")]
@@ -77,6 +78,13 @@ def results(
     return run_missing(args.out / f"{file}.jsonl", jobs, run, code).set_index(["name", "seed"])
 
 
+def flaml_results(args: argparse.Namespace, seconds: pd.Series, validation: str) -> pd.DataFrame:
+    def options(name: str, seed: int) -> dict[str, Any]:
+        return {"budget": seconds[name, seed], "validation": validation}
+
+    return results(args, "flaml", flaml, AUTOML_CODE, options)
+
+
 def print_results(search: pd.DataFrame, methods: dict[str, pd.DataFrame]) -> None:
     per_set = {name: ratio_per_set(each["loss"], search["loss"]) for name, each in methods.items()}
     rows = {
@@ -98,6 +106,22 @@ def print_results(search: pd.DataFrame, methods: dict[str, pd.DataFrame]) -> Non
             print(f"{name} ({each['release'].iloc[0]}), fits in which a model ran: {counts}")
 
 
+def print_flaml_gains(methods: dict[str, pd.DataFrame]) -> None:
+    """What more time does to the loss that FLAML minimises, and to the test loss."""
+    rows = {}
+    for validation in FLAML_VALIDATIONS:
+        short, long = (methods[f"FLAML, {validation}, time of {name}"] for name in ("fast", "best"))
+        alike = short["has_holdout"] == long["has_holdout"]  # else the losses are of other rows
+        rows[f"{validation} ({long['release'].iloc[0]})"] = {
+            "Fits on a holdout": f"{short['has_holdout'].sum()}, then {long['has_holdout'].sum()}",
+            "Fits validated alike": str(alike.sum()),
+        } | {
+            f"Their {column}": percent(gmean((long[column] / short[column])[alike]))
+            for column in ("validation_loss", "loss")
+        }
+    print_table("FLAML, from the time of fast to that of best", rows)
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.set_defaults(seeds=[0, 1, 2])
@@ -112,18 +136,15 @@ def main() -> None:
     search, methods = results(args, "search", search_and_refit, SEARCH_CODE), {}
     for name in args.presets:
         ours = methods[name] = results(args, name, partial(preset, name=name), OUR_CODE)
-        if args.flaml:
-            methods[f"FLAML, time of {name}"] = results(
-                args,
-                "flaml",
-                flaml,
-                AUTOML_CODE,
-                lambda *job, t=ours: {"budget": t["seconds"][job]},
-            )
+        for validation in FLAML_VALIDATIONS if args.flaml else ():
+            label = f"FLAML, {validation}, time of {name}"
+            methods[label] = flaml_results(args, ours["seconds"], validation)
     for name, limit in AUTOGLUON_LIMITS.items() if args.autogluon else ():
         fit = partial(autogluon, python=args.autogluon, preset=name, limit=limit)
         methods[f"AutoGluon, {name}"] = results(args, f"autogluon-{name}", fit, AUTOML_CODE)
     print_results(search, methods)
+    if args.flaml and len(set(args.presets)) == 2:
+        print_flaml_gains(methods)
 
 
 if __name__ == "__main__":
