@@ -22,7 +22,7 @@ def main(folder: Path, task: str, preset: str, limit: float | None) -> None:
     predictor = TabularPredictor("target", task, metric, str(folder / "models"), verbosity=0)
     predictor.fit(train, presets=preset, time_limit=limit, num_cpus=1, num_gpus=0)
     if preset == "medium_quality":  # which holds rows out, where the other preset bags folds
-        predictor.refit_full("best")
+        predictor.refit_full("best", num_cpus=1, num_gpus=0)
     seconds = cpu_seconds() - started
     predict = predictor.predict if task == "regression" else predictor.predict_proba
     result = {
