@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -41,6 +42,7 @@ class LiveCallback(Callback):
     _fold_targets: list[Targets]  # `cv` has several folds; any other run has one
     _shares: list[float]  # of each fold in the model
     _fold_rows: FoldRows | None = None
+    _booster: weakref.ref[Any] | None = None  # the framework's, which is being trained or was
 
     @abstractmethod
     def _round(self) -> int: ...
@@ -150,12 +152,17 @@ class LiveCallback(Callback):
     def _finish(self) -> None:
         """Let go of the training data. If nothing can be kept, `aggregate` will say why."""
         with suppress(ValueError):
-            run, arguments = self.recorded_run(), self._arguments()
+            run, arguments, booster = self.recorded_run(), self._arguments(), self._booster
             self.__dict__ = {
                 name: value for name, value in vars(self).items() if not name.startswith("_")
             }
             self._configure(arguments)
-            self._finished = run
+            self._finished, self._booster = run, booster
+
+    def recorded_run(self, fitted: Any = None, X_valid: Any = None) -> Run:
+        # Checking a model writes out all its trees, and the run's very booster needs no check.
+        is_own = self._booster is not None and fitted is self._booster()
+        return super().recorded_run(None if is_own else fitted, X_valid)
 
     def _require_in_place(self, is_cv: bool, has_stopper: bool) -> None:
         if self.in_place and is_cv:

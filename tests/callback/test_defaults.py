@@ -239,6 +239,14 @@ def test_model_and_rows_must_belong_to_the_recorded_run(framework):
         assert_close(callback.aggregate(X_valid=pool).weights, expected, 1e-4)
 
 
+def test_a_copy_of_the_runs_booster_belongs_to_it_too(live_framework):
+    data = make_data()
+    trained = train(live_framework, data, callback=make_callback(live_framework, None, stop=None))
+    own = trained.callback.aggregate(trained.booster)
+    copied = trained.callback.aggregate(pickle.loads(pickle.dumps(trained.booster)))
+    assert_close(copied.predict(data.test.X), own.predict(data.test.X))
+
+
 def test_users_callbacks_are_not_taken_for_lightgbms():
     class Stop:
         __module__, best_iter = "lightgbm_utils", 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
@@ -135,7 +136,7 @@ class LightGBMCallback(LiveCallback):
 
     def _start(self, env: Any) -> None:
         self._env, self._best = env, (env.iteration, env.evaluation_result_list)
-        is_cv = isinstance(env.model, lgb.CVBooster)
+        self._booster, is_cv = weakref.ref(env.model), isinstance(env.model, lgb.CVBooster)
         first = (boosters := env.model.boosters if is_cv else [env.model])[0]
         outline = outline_of(first)
         if first._network or int(outline.parameters["num_machines"]) > 1:

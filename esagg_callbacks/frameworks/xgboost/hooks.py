@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import weakref
 from collections.abc import Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -168,6 +169,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
     def _start(self, model: Any, log: dict[str, Any]) -> None:
         """After the first round, when the booster knows its outputs and metrics."""
         self._model, self._evals_log, is_cv = model, log, hasattr(model, "cvfolds")
+        self._booster = weakref.ref(model)
         names = "params dtrain obj maximize callbacks custom_metric "
         call = training_locals(
             "xgboost.training",
