@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -110,6 +112,7 @@ def importing() -> None:
     def command(code: str) -> Callable[[], Any]:
         return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
+    compileall.compile_dir(Path(esagg.__file__).parent, quiet=1)  # as pip has done for NumPy
     for code in ("import esagg_callbacks", "from esagg_callbacks import LightGBMCallback"):
         print(f"{code}: {ratio(command(code), command('import numpy'), 2):.2f} of import numpy")
 
