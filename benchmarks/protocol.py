@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import hashlib
 import json
 import subprocess
@@ -19,6 +20,8 @@ from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance, 
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
+
+from esagg_callbacks.core.tuning import TUNED, Tuning
 
 MAX_ROWS = 8000
 MAX_ROUNDS = 2000
@@ -96,7 +99,13 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
     parser.add_argument("--sets", nargs="+", help="default: every regression and class set")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3, 4])
+    parser.add_argument("--tune", nargs="+", type=tune, metavar="NAME=VALUE", help="see Tuning")
     return parser
+
+
+def tune(setting: str) -> None:
+    name, _, value = setting.partition("=")
+    setattr(TUNED, name, ast.literal_eval(value))
 
 
 def set_names(
@@ -116,6 +125,8 @@ def measured_versions(code: Iterable[str]) -> dict[str, str]:
 
     commit, edits = git("log", "-1", "--format=%h").decode().strip(), git("diff", "HEAD")
     ours = f"{commit}+{hashlib.sha1(edits).hexdigest()[:7]}" if edits else commit
+    if Tuning() != TUNED and "esagg_callbacks" in code:
+        ours += f" {TUNED}"
     return {"esagg": ours} | {name: version(name) for name in ("lightgbm", "xgboost", "catboost")}
 
 

@@ -94,9 +94,8 @@ class ClusterRows(ValidationRows):
     def recording(self, rounds: list[int], scoring: Scoring) -> Checkpoints:
         recorded = self._map(self._futures, _on_a_copy, _record, rounds)
         recording = ClusterRecording([], np.array(rounds), self.targets, scoring)
-        recording.n_rows, recording.all_rounds = sum(self._lengths), rounds
-        recording.add_up = partial(self.add_up, recorded)
-        return recording
+        add_up = partial(self.add_up, recorded)
+        return recording.having(n_rows=sum(self._lengths), all_rounds=rounds, add_up=add_up)
 
 
 class ClusterRecording(Checkpoints):
@@ -207,7 +206,9 @@ def aggregate(
     --------
     >>> model = esagg.dask.aggregate(booster, da.from_array(X_valid, 50), y_valid)
     """
-    options = Options.parse(locals())
+    options = Options.parse(
+        weighting, start, max_rounds, blend, loss, metric, maximize, schedule, memory_limit
+    )
     if group is not None:
         raise ValueError("Ranking losses and metrics (group=) cannot be summed over partitions.")
     if dask.is_dask_collection(X_test):

@@ -97,13 +97,12 @@ def test_no_module_sets_the_private_attributes_of_anothers_objects():
         own = {n.attr for n in nodes(module, ast.Attribute) if ast.unparse(n.value) == "self"}
         for node in nodes(module, ast.Attribute):
             if isinstance(node.ctx, ast.Store) and re.match("_[a-z]", node.attr):
-                assert node.attr in own or (module, node.attr) in INHERITED | FITTED, (
+                assert node.attr in own or (module, node.attr) in FITTED, (
                     module,
                     node.attr,
                 )
 
 
-INHERITED = {("recording.public", "_losses")}
 # What only a framework's own `fit` would set; see docs/code-map.md.
 FITTED = {
     (f"frameworks.{framework}.wrapper", name)
@@ -114,3 +113,14 @@ FITTED = {
     }.items()
     for name in names.split()
 }
+
+
+def test_every_library_that_is_imported_is_declared():
+    imported = set()
+    for module in MODULES:
+        imported |= {alias.name for node in nodes(module, ast.Import) for alias in node.names}
+        imported |= {node.module for node in nodes(module, ast.ImportFrom) if not node.level}
+    libraries = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    project = (PACKAGE.parent / "pyproject.toml").read_text().partition("\ntest = [")[0]
+    declared = re.findall(r'"([\w-]+)(?:\[.*?\])?>=', project.replace("scikit-learn", "sklearn"))
+    assert {"numpy", "joblib"} <= libraries <= set(declared)

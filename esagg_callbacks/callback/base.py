@@ -7,21 +7,21 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 from ..core.archive import VERSION, checked_state
-from ..core.checkpoints.schedules import Schedule
-from ..core.checkpoints.stopping import Progress, parse_stop
+from ..core.checkpoints.schedules import Listed, ScheduleLike
+from ..core.checkpoints.stopping import Progress, StopLike, parse_stop
 from ..core.checks import ArrayLike, Features, positive_int
 from ..core.docstrings import documented
 from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
-from ..core.options import Blend, Options
+from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..core.weights.rules import Weighting
 from ..exceptions import NotTrainedError
 from ..model.booster import AggregatedBooster, from_run
 from ..model.run import Run
-from ..recording.online import streaming_rule
 from ..trees.registry import framework_of, plugin_named
 from .belonging import with_labels_of, with_validation_rows
 from .summary import from_summary, summarise
@@ -35,30 +35,39 @@ _UNUSED = (
     "distributed training, use esagg_callbacks.dask.aggregate."
 )
 _LOGGER = logging.getLogger("esagg_callbacks")
-_ROWS = ("valid", "X_test", "test_offset")
-_OPTIONS = ("schedule", "stop", "weighting", "loss", "metric", "maximize", "valid_name", "online")
-_OPTIONS += ("in_place", "memory_limit", "verbose", *_ROWS)  # type: ignore[assignment]
+_ROWS = {"valid", "X_test", "test_offset"}
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Callback(ABC):
     """A plug-in's subclass has the framework's hooks, and turns what they saw into a `Run`."""
 
     framework: ClassVar[str]
+    schedule: ScheduleLike = None
+    stop: StopLike = "auto"
+    weighting: Weighting = "auto"
+    loss: LossLike | None = None
+    metric: MetricLike | None = None
+    maximize: bool | None = None
+    X_test: Features | None = None
+    test_offset: ArrayLike | None = None
+    valid_name: str | None = None
+    online: bool = False
+    memory_limit: int = MEMORY_LIMIT
+    verbose: bool | int = False
 
-    def _configure(self, given: Mapping[str, Any]) -> None:
-        """From the arguments of the subclass's `__init__`."""
+    def __post_init__(self) -> None:
+        """Check the options, and forget any run."""
         plugin_named(self.framework)
-        self._options, self._patience = Options.parse(given), parse_stop(given["stop"])
-        self._given = {name: given.get(name) for name in _OPTIONS}
-        if not isinstance(given["schedule"], Schedule | None):
-            self._given["schedule"] = list(getattr(self._options.schedule, "rounds", ()))
-        self.valid, self.X_test, self.test_offset = (given.get(name) for name in _ROWS)
-        self.weighting, self.valid_name = self._options.weighting, given["valid_name"]
-        self.online, verbose = bool(given.get("online")), given["verbose"]
-        self.in_place = bool(given.get("in_place"))
-        self.verbose = verbose if verbose in (False, True) else positive_int("verbose", verbose)
-        if self.online:
-            streaming_rule(self.weighting)
+        judges = self.loss, self.metric, self.maximize
+        self._options = Options.parse(
+            self.weighting, None, None, "margin", *judges, self.schedule, self.memory_limit
+        )
+        self._patience = parse_stop(self.stop)
+        if isinstance(listed := self._options.schedule, Listed):  # it may have been an iterator
+            self.schedule = list(listed.rounds)
+        if self.verbose not in (False, True):
+            positive_int("verbose", self.verbose)
         self._cancelled: Sequence[bool] = ()
         self._started, self._checkpoints_seen = False, 0
         self._finished: Run | None = None  # once the framework has nothing more to show
@@ -150,7 +159,7 @@ class Callback(ABC):
         1.0
         """
         weighting = self.weighting if weighting is None else weighting
-        options = Options.parse(locals())
+        options = Options.parse(weighting, start, max_rounds, blend, loss, metric, maximize)
         if self._summary is not None:
             is_default = options == Options(self.weighting)
             return from_summary(self._summary, options, is_default, fitted, X_valid, y_valid)
@@ -161,11 +170,15 @@ class Callback(ABC):
         return []
 
     def _arguments(self) -> dict[str, Any]:
-        return self._given | {name: getattr(self, name) for name in _ROWS}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def _reset(self, arguments: Mapping[str, Any]) -> None:
+        vars(self).update({each.name: arguments[each.name] for each in fields(self)})
+        self.__post_init__()
 
     def __sklearn_clone__(self: C) -> C:
         fresh = object.__new__(type(self))
-        fresh._configure(self._arguments())
+        fresh._reset(self._arguments())
         return fresh
 
     def __deepcopy__(self: C, memo: dict[int, Any]) -> C:
@@ -183,15 +196,15 @@ class Callback(ABC):
                 summary = summarise(self.recorded_run(), self.weighting, self._history())
             except ValueError as error:  # which must not keep the user's model from being pickled
                 summary = {"failure": str(error), "history": []}
-        for name in _ROWS:  # a framework's own containers cannot be pickled
+        for name in _ROWS & arguments.keys():  # a framework's own containers cannot be pickled
             if summary is not None or framework_of(arguments[name]):
                 arguments[name] = None
         return {"version": VERSION, "arguments": arguments, "summary": summary}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._configure(checked_state(state)["arguments"])
+        self._reset(checked_state(state)["arguments"])
         self._summary, self._finished = state["summary"], state.get("run")
 
     def __repr__(self) -> str:
-        shown = (f"{name}={self._given[name]!r}" for name in ("schedule", "stop", "weighting"))
+        shown = (f"{name}={getattr(self, name)!r}" for name in ("schedule", "stop", "weighting"))
         return f"{type(self).__name__}({', '.join(shown)})"

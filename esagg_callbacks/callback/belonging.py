@@ -59,7 +59,6 @@ def with_validation_rows(run: Run, X: Any) -> Run:
         raise ValueError("X_valid does not hold the validation rows, in their order.")
     if not recording.inexact.any():
         return run
-    exact = recording.with_rows(list(fold.trees.staged(data, fold.prefixes)), recording.targets)
-    exact.scoring, exact.tests = recording.scoring, recording.tests
-    exact.inexact = np.zeros(len(exact), dtype=bool)
-    return replace(run, recording=exact)
+    staged, inexact = list(fold.trees.staged(data, fold.prefixes)), np.zeros(len(recording), bool)
+    kept = {"scoring": recording.scoring, "tests": recording.tests, "inexact": inexact}
+    return replace(run, recording=recording.with_rows(staged, recording.targets, **kept))

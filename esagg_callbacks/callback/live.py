@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -26,7 +26,7 @@ from ..core.options import Options
 from ..exceptions import UnsupportedError, warn
 from ..model.run import Fold, Run
 from ..operations.replay import prepare_test
-from ..recording.online import OnlineStore
+from ..recording.online import OnlineStore, streaming_rule
 from ..recording.public import Recording
 from ..recording.stores import FullStore
 from ..trees import blend_mark
@@ -35,14 +35,22 @@ from .base import Callback
 from .belonging import require_same_rows, with_labels_of
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LiveCallback(Callback):
     """A subclass's hooks call `_begin` after the first round, and `_step` after every round."""
 
-    _name: str  # of the validation set
-    _fold_targets: list[Targets]  # `cv` has several folds; any other run has one
-    _shares: list[float]  # of each fold in the model
-    _fold_rows: FoldRows | None = None
-    _booster: weakref.ref[Any] | None = None  # the framework's, which is being trained or was
+    in_place: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.online:
+            streaming_rule(self.weighting)
+        self._name = ""  # of the validation set
+        self._fold_targets: list[Targets] = []  # `cv` has several folds; any other run has one
+        self._shares = [1.0]  # of each fold in the model
+        self._fold_rows: FoldRows | None = None
+        self._booster: weakref.ref[Any] | None = None  # which is being trained, or was
+        self._running_losses: dict[int, float] = {}
 
     @abstractmethod
     def _round(self) -> int: ...
@@ -74,10 +82,6 @@ class LiveCallback(Callback):
     def _validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
         """Each fold's validation features and offset, for a replay, if they are to be had."""
         return None
-
-    def _configure(self, given: Mapping[str, Any]) -> None:
-        super()._configure(given)
-        self._running_losses: dict[int, float] = {}
 
     def _capture(self) -> Checkpoint:
         return Checkpoint(self._round(), self._scores(), self._states())
@@ -152,11 +156,11 @@ class LiveCallback(Callback):
     def _finish(self) -> None:
         """Let go of the training data. If nothing can be kept, `aggregate` will say why."""
         with suppress(ValueError):
-            run, arguments, booster = self.recorded_run(), self._arguments(), self._booster
+            run, booster = self.recorded_run(), self._booster
             self.__dict__ = {
                 name: value for name, value in vars(self).items() if not name.startswith("_")
             }
-            self._configure(arguments)
+            self.__post_init__()
             self._finished, self._booster = run, booster
 
     def recorded_run(self, fitted: Any = None, X_valid: Any = None) -> Run:
@@ -216,8 +220,7 @@ class LiveCallback(Callback):
         recording = self._recording(extras, store)
         if len(recording) > len(checkpoints):
             recording = recording.select(np.arange(len(checkpoints)))
-        recording.fold_rows = self._fold_rows
-        return Run.of(recording, folds)
+        return Run.of(recording.having(fold_rows=self._fold_rows), folds)
 
     def _prefixes(self, trees: Trees, fold: int, checkpoints: list[Checkpoint]) -> list[Prefix]:
         states = [checkpoint.state[fold] for checkpoint in checkpoints]

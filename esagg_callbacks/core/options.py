@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeAlias, get_args
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from .checkpoints.base import C, Checkpoints
-from .checkpoints.schedules import Schedule, parse_schedule
+from .checkpoints.schedules import Schedule, ScheduleLike, parse_schedule
 from .checks import Array, number_in, positive_int, shares
-from .loss.losses import Loss, parse_loss
-from .loss.metrics import Metric, parse_metric
+from .loss.losses import Loss, LossLike, parse_loss
+from .loss.metrics import Metric, MetricLike, parse_metric
 from .weights.budget import affordable_sets
 from .weights.rules import Weighting, parse_weighting, scores_blends
 
@@ -32,16 +31,23 @@ class Options:
     memory_limit: int = MEMORY_LIMIT
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Options:
-        """From a public function's arguments, of which any others are ignored."""
-        parsed = {field.name: given.get(field.name, field.default) for field in fields(cls)}
-        loss, limit = parsed["loss"], parsed["memory_limit"]
-        whole = isinstance(limit, float) and limit.is_integer()
-        parsed["memory_limit"] = positive_int("memory_limit", int(limit) if whole else limit)
-        parsed["loss"] = None if loss is None else parse_loss(loss)
-        parsed["metric"] = parse_metric(parsed["metric"], given.get("maximize"))
-        parsed["schedule"] = parse_schedule(parsed["schedule"])
-        return cls(**parsed)
+    def parse(
+        cls,
+        weighting: Weighting = "auto",
+        start: int | None = None,
+        max_rounds: int | None = None,
+        blend: Blend = "margin",
+        loss: LossLike | None = None,
+        metric: MetricLike | None = None,
+        maximize: bool | None = None,
+        schedule: ScheduleLike = None,
+        memory_limit: float = MEMORY_LIMIT,
+    ) -> Options:
+        """From a public function's arguments."""
+        whole = isinstance(memory_limit, float) and memory_limit.is_integer()
+        limit = positive_int("memory_limit", int(memory_limit) if whole else memory_limit)
+        judges = None if loss is None else parse_loss(loss), parse_metric(metric, maximize)
+        return cls(weighting, start, max_rounds, blend, *judges, parse_schedule(schedule), limit)
 
     def __post_init__(self) -> None:
         parse_weighting(self.weighting)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, number_in
+from ..core.loss.losses import LossLike
+from ..core.loss.metrics import MetricLike
 from ..core.options import Options
+from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster
 from ..trees.schema import Schema
 from ..trees.tables import Table, as_table
@@ -31,6 +36,7 @@ from .start import Start
 E = TypeVar("E", bound="Aggregated")
 
 
+@dataclass(eq=False, repr=False)
 class Aggregated(BaseEstimator):  # type: ignore[misc]
     """Trains a few varied boosting runs and weights all their checkpoints jointly.
 
@@ -77,14 +83,22 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
     (3,)
     """
 
-    booster_: AggregatedBooster
-    monotone_constraints: Any = None  # for pickles from before it
-
-    def _store(self, parameters: Mapping[str, Any]) -> None:
-        """From the arguments of our own `__init__`, which a user's subclass need not share."""
-        for name, value in parameters.items():
-            if name != "self":
-                setattr(self, name, value)
+    estimator: BaseEstimator | Sequence[BaseEstimator] | None = None
+    _: KW_ONLY
+    preset: Literal["fast", "best"] = "fast"
+    monotone_constraints: Mapping[Any, int] | Sequence[int] | None = None
+    cv: int | BaseCrossValidator | Iterable[Any] | None = None
+    validation_fraction: float = 0.2
+    refit: bool = True
+    weighting: Weighting = "auto"
+    max_rounds: int | None = None
+    loss: LossLike | None = None
+    metric: MetricLike | None = None
+    maximize: bool | None = None
+    time_budget: float | None = None
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -153,7 +167,9 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             else number_in("time_budget", self.time_budget, 1e-9)
         )
         deadline = time.time() + budget
-        options = Options.parse(vars(self))
+        options = Options.parse(
+            self.weighting, None, self.max_rounds, "margin", self.loss, self.metric, self.maximize
+        )
         fraction = number_in("validation_fraction", self.validation_fraction, 1e-9, 1)
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val go together: pass both or neither.")
@@ -181,7 +197,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         fold = spare_folds.are_allowed(self)
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio, schemas = self._plan(given, schemas, data, options, offset is not None)
-        self.booster_ = fit_portfolio(
+        self.booster_: AggregatedBooster = fit_portfolio(
             portfolio,
             schemas,
             data,

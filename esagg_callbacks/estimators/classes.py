@@ -2,53 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
-from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..core.checks import Array, ArrayLike, Features
 from ..core.docstrings import documented
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
-from ..core.weights.rules import Weighting
 from ..exceptions import public
 from .base import Aggregated
 
-Constraints: TypeAlias = Mapping[Any, int] | Sequence[int]
-
 
 @public
+@dataclass(eq=False, repr=False, kw_only=True)
 class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
     __doc__ = Aggregated.__doc__
-    objective: Any = None  # for pickles from before it
-
-    def __init__(
-        self,
-        estimator: BaseEstimator | Sequence[BaseEstimator] | None = None,
-        *,
-        preset: Literal["fast", "best"] = "fast",
-        objective: str | None = None,
-        monotone_constraints: Constraints | None = None,
-        cv: int | BaseCrossValidator | Iterable[Any] | None = None,
-        validation_fraction: float = 0.2,
-        refit: bool = True,
-        weighting: Weighting = "auto",
-        max_rounds: int | None = None,
-        loss: LossLike | None = None,
-        metric: MetricLike | None = None,
-        maximize: bool | None = None,
-        time_budget: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store(locals())
+    objective: str | None = None
 
     @documented
     def predict(self, X: Features, offset: ArrayLike | None = None) -> Array:
@@ -100,31 +74,10 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
 
 
 @public
+@dataclass(eq=False, repr=False, kw_only=True)
 class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
     __doc__ = Aggregated.__doc__
-    class_weight: Any = None  # for pickles from before it
-
-    def __init__(
-        self,
-        estimator: BaseEstimator | Sequence[BaseEstimator] | None = None,
-        *,
-        preset: Literal["fast", "best"] = "fast",
-        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
-        monotone_constraints: Constraints | None = None,
-        cv: int | BaseCrossValidator | Iterable[Any] | None = None,
-        validation_fraction: float = 0.2,
-        refit: bool = True,
-        weighting: Weighting = "auto",
-        max_rounds: int | None = None,
-        loss: LossLike | None = None,
-        metric: MetricLike | None = None,
-        maximize: bool | None = None,
-        time_budget: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store(locals())
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     def _classes(self, y: Array) -> Array:
         if y.dtype == object and any(label is None or label != label for label in y):

@@ -103,7 +103,7 @@ def fit_portfolio(
         results = in_parallel(Trainer.followed, trained, "Other folds")
         trained = [(trainer, each) for (trainer, _), each in zip(trained, results, strict=True)]
     run = _joined([each.run for _, each in trained])
-    run.recording.fold_rows = data.fold_rows
+    run = Run(run.recording.having(fold_rows=data.fold_rows), run.paths)
     validated = from_run(run, options, weights := options.weights(run.recording))
     if not refit:
         return validated

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..core.checkpoints.schedules import Geometric, Schedule
 from ..core.checkpoints.stopping import AUTO, Patience
+from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError
 from ..operations.refitting import stretch_for
 from ..trees.registry import framework_of_model, plugin_named
@@ -18,8 +19,6 @@ from .pace import Pace
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
 _MANY_ROWS = 10_000
-_STRETCH = 0.8  # a refit's rounds grow as its rows to this power
-_ONWARD = 1.7
 _ROUNDS = {"lightgbm": "num_iterations", "xgboost": "n_estimators", "catboost": "iterations"}
 _TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
@@ -112,7 +111,9 @@ def portfolio_for(
     else:
         # Large steps tell nearly as well which members suit the data, and for how long.
         members = [_capped(s.with_rate_times(effort.haste), effort.hasty_rounds) for s in members]
-        pace = Pace(stretch_for(refit_rows, rows, _STRETCH), effort.slowing, _ONWARD)
+        pace = Pace(
+            stretch_for(refit_rows, rows, TUNED.preset_stretch), effort.slowing, TUNED.onward
+        )
     members = [_suited(spec, rows, goal) for spec in members]
     for spec in members:
         plugin_named(spec.framework)

@@ -120,7 +120,7 @@ def _estimator(state: dict[str, Any]) -> dict[str, Any]:
         schemas = [schema.to_json() | {"labels": each["labels"]} for each in manifest["schemas"]]
         content = archive.to_bytes("model", manifest | {"schemas": schemas}, files)
         state["booster_"].__setstate__(saved | {"content": content})
-    return {"loss": None} | state
+    return state
 
 
 def _loss(old: Any) -> Loss:
@@ -210,6 +210,7 @@ def _callback(state: dict[str, Any]) -> dict[str, Any]:
         "metric": metric and metric.source,
         "maximize": state["_maximize"],
         "memory_limit": settings.memory_limit,
+        "in_place": False,
     }
     upgraded = {"arguments": arguments, "summary": None}
     if state["_live"] is not None:  # CatBoost's, which is replayed once it is given its model

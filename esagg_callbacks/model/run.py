@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,10 +52,9 @@ class Run:
             weights = np.array([fold.share for fold in used])
             return [sums.blend(parts, weights) for parts in zip(*each, strict=True)]
 
-        recording.costs = recording.rounds * len(used)
-        recording.classes = used[0].trees.facts.labels
-        recording.tests = used[0].test and test_margins
-        return cls(recording, [folds])
+        costs, classes = recording.rounds * len(used), used[0].trees.facts.labels
+        tests = used[0].test and test_margins
+        return cls(recording.having(costs=costs, classes=classes, tests=tests), [folds])
 
     @property
     def trees(self) -> Trees:
@@ -74,8 +72,7 @@ class Run:
             raise ValueError(
                 f"The model has {max(facts.outputs, 2)} classes, but y has {len(labels)}."
             )
-        recording = copy.copy(self.recording)
-        recording.classes = labels
+        recording = self.recording.having(classes=labels)
         return Run(recording, self.with_trees(lambda trees: trees.with_labels(labels)).paths)
 
     def in_class_order(self, order: Array) -> Run:
@@ -83,18 +80,18 @@ class Run:
         old = self.recording
         margins = [-each if each.ndim == 1 else each[:, order] for each in old.margins]
         y = np.argsort(order)[old.y.astype(int)].astype(float)
-        recording = old.with_rows(margins, replace(old.targets, y=y))
         metric = old.scoring.metric and in_class_order(old.scoring.metric, order)
         loss = old.scoring.loss.in_class_order(order)
-        recording.scoring = replace(old.scoring, loss=loss, metric=metric)
+        scoring = replace(old.scoring, loss=loss, metric=metric)
+        recording = old.with_rows(margins, replace(old.targets, y=y), scoring=scoring)
         return Run(recording, self.with_trees(lambda trees: trees.in_class_order(order)).paths)
 
     def with_link(self, link: Link) -> Run:
         def linked(trees: Trees) -> Trees:
             return trees.having(objective=replace(trees.facts.objective, link=link))
 
-        recording = self.recording.with_rows(self.recording.margins, self.recording.targets)
-        recording.scoring = replace(self.recording.scoring, link=link)
+        old = self.recording
+        recording = old.with_rows(old.margins, old.targets, scoring=replace(old.scoring, link=link))
         return Run(recording, self.with_trees(linked).paths)
 
     def rescored(self, loss: Loss | None, metric: Metric | None) -> Run:

@@ -53,6 +53,8 @@ def aggregate(
     >>> esagg.aggregate(booster, X_valid, y_valid, max_rounds=20).n_trees <= 20
     True
     """
-    options = Options.parse(locals())
+    options = Options.parse(
+        weighting, start, max_rounds, blend, loss, metric, maximize, schedule, memory_limit
+    )
     rows = local_rows(trees_of(fitted), X_valid, y_valid, sample_weight, group, offset)
     return from_run(replay(rows, options, (X_test, test_offset)), options)

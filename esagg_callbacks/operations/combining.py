@@ -52,7 +52,7 @@ def combine(
     >>> other = lgb.train({"num_leaves": 3, "verbose": -1}, lgb.Dataset(X, y))
     >>> both = esagg.combine([model, esagg.aggregate(other, X_valid, y_valid)])
     """
-    options = Options.parse(locals())
+    options = Options.parse(weighting, start, max_rounds, blend, loss, metric, maximize)
     runs = [run for model in _as_models(models) for run in _runs_of(model, "combine")]
     return from_run(join_runs(runs, options.loss, options.metric), options)
 

@@ -120,7 +120,9 @@ class Refinery:
         totals = margins_of(leaves, values, valid.data, len(valid.targets)) + leaves.intercept
         margins = [flat_column(t) + (0 if valid.offset is None else valid.offset) for t in totals]
         second = Recording.of(margins, self._marks, valid.targets, self.scoring)
-        second.costs = np.full(len(second), self.rounds)
+        second = second.having(
+            costs=np.full(len(second), self.rounds), kinds=np.full(len(second), "second path")
+        )
         if (test := self.test_rows) is not None:
             trees, prefixes = self.member.trees, self.member.prefixes
             self.first.tests = lambda: list(trees.staged(test, prefixes))

@@ -73,7 +73,9 @@ def refine(
     >>> [row["path"] for row in refined.report().paths]
     ['training run', 'second path']
     """
-    options = Options.parse(locals())
+    options = Options.parse(
+        "auto", None, max_rounds, "margin", loss, metric, maximize, None, memory_limit
+    )
     settings = Settings(options.memory_limit, seed_from(random_state), verbose)
     train, valid = Given.parse("train", train), Given.parse("valid", valid)
     source = as_aggregate(model, train, valid, options)
@@ -240,8 +242,6 @@ def settle(
         )
     pairs = [part.recordings for part in parts]
     recording = Recording.joined([path for pair in pairs for path in pair], parts[0].scoring)
-    recording.on_second_path = recording.paths % 2 == 1
-    recording.steps = recording.rounds
     weights = replace(options, max_rounds=None).weights(recording)
     given = np.concatenate(
         [

@@ -12,6 +12,7 @@ from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
 from ..core.loss.targets import join_targets
 from ..core.options import MEMORY_LIMIT, Options
+from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError, warn
 from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
@@ -23,14 +24,13 @@ from .row_sets import Given
 
 # A refit has seen the validation rows, so it should easily beat the validated model on them.
 _TOLERANCE = 0.1
-_STRETCH = 0.5  # a run's rounds grow with its rows to this power
 
 
 def holds_up(refitted_loss: float, validated_loss: float) -> bool:
     return refitted_loss <= validated_loss + _TOLERANCE * abs(validated_loss)
 
 
-def stretch_for(rows: int, validated_rows: float, power: float = _STRETCH) -> float:
+def stretch_for(rows: int, validated_rows: float, power: float) -> float:
     """A refit's rounds over those of the validated run."""
     return float(min(rows / validated_rows, 2) ** power)
 
@@ -83,7 +83,9 @@ def refit(
     >>> final.n_trees <= booster.num_trees()
     True
     """
-    options = Options.parse(locals())
+    options = Options.parse(
+        "auto", None, max_rounds, "margin", loss, metric, maximize, None, memory_limit
+    )
     settings = Settings(options.memory_limit, seed_from(random_state), verbose)
     train, valid = Given.parse("train", train), Given.parse("valid", valid)
     source = as_aggregate(model, train, valid, options)
@@ -158,7 +160,9 @@ def _trained_afresh(part: Refinery, original: Member, most_rounds: int | None) -
     """On all rows, with the taper of the original run stretched to suit them."""
     sets, used = (part.train, part.valid), original.weights > 0
     targets = join_targets([each.targets for each in sets])
-    rounds = (stretch_for(len(targets), len(sets[0].targets)) * original.rounds[used]).round()
+    rounds = (
+        stretch_for(len(targets), len(sets[0].targets), TUNED.stretch) * original.rounds[used]
+    ).round()
     rounds = rounds.astype(int).clip(max=most_rounds or np.iinfo(int).max)
     offsets = [each.offset for each in sets if each.offset is not None]
     trees = part.member.trees.retrained(

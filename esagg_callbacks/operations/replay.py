@@ -190,6 +190,6 @@ def replay(
             scoring, values = other, scores(other)
     capacity = capacity_within(options.memory_limit, row_bytes * rows.most_rows)
     rounds = plan_rounds(options.schedule, values.tolist(), capacity, patience)
-    recording = rows.recording(rounds, scoring)
-    recording.cut_short = trees.cut_short and rounds[-1] == total
+    cut_short = trees.cut_short and rounds[-1] == total
+    recording = rows.recording(rounds, scoring).having(cut_short=cut_short)
     return Run.of(recording, [Fold.tested_on(test_data, trees, list(map(trees.prefix, rounds)))])

@@ -7,29 +7,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.checks import Array
+from ..core.tuning import TUNED
 from ..trees.leaves import Leaves
 from ..trees.protocol import Trees
 from .leaf_rows import Walk
 
-# Tuned with the accuracy benchmark, on other seeds than it reports.
-_RATE = 0.2
-_PRIOR_ROWS = 60  # that every node is given, with a gradient of zero
-_INNER_SHARE = 0.7  # of a leaf's step, which it takes from the nodes above it
-_LENGTHS = (0.5, 1, 2, 4, 8)  # of the checkpoints, over the best round's number of steps
-_CORRECTION_PRIOR_ROWS = 5
-_UNHURRIED_ROWS, _MOST_HASTE = 10_000, 3
 _SHORTEST = 16
 _TINY = 1e-300
 
 
 def haste_for(rows: int) -> float:
     """Many rows pin a leaf down well enough for fewer and longer steps."""
-    return float(np.clip(np.sqrt(rows / _UNHURRIED_ROWS), 1, _MOST_HASTE))
+    return float(np.clip(np.sqrt(rows / TUNED.unhurried_rows), 1, TUNED.most_haste))
 
 
 def checkpoint_steps(best_steps: float) -> list[int]:
     """The first is nearly a constant, with which an overconfident model can be shrunk."""
-    return [1, *(round(length * max(best_steps, _SHORTEST)) for length in _LENGTHS)]
+    return [1, *(round(length * max(best_steps, _SHORTEST)) for length in TUNED.lengths)]
 
 
 def _prior(walk: Walk, curvature: Array, rows: float, pooled: bool) -> Array:
@@ -65,14 +59,14 @@ def second_path(
 
     shifts = np.arange(outputs)[:, None] * (width + 1)
     above = np.maximum(leaves.depths - 1, 0)
-    inner_shares = -_RATE * haste * _INNER_SHARE / np.maximum(above, 1)
-    own_shares = -_RATE * haste * (1 - _INNER_SHARE * (above > 0))
+    inner_shares = -TUNED.rate * haste * TUNED.inner_share / np.maximum(above, 1)
+    own_shares = -TUNED.rate * haste * (1 - TUNED.inner_share * (above > 0))
     running = np.zeros((2, outputs, width + 1))
     flat, checkpoints = running.reshape(2, -1), np.empty((len(marks), *values.shape))
     first_root = np.zeros(1)
     for done, step in enumerate(order[: marks[-1]].tolist(), start=1):
         gradient, curvature = walk.sums(step)
-        prior = _prior(walk, curvature, _PRIOR_ROWS, pooled)
+        prior = _prior(walk, curvature, TUNED.prior_rows, pooled)
         # A classifier's curvature fades as it learns. Following it all the way down is unstable.
         first_root = np.sqrt(prior) if done == 1 else first_root
         prior = first_root * np.sqrt(prior)
@@ -106,7 +100,7 @@ def with_more_rows(
     for step, (old, new) in enumerate(zip(values, corrected, strict=True)):
         sums = trained.sums(step), extended.sums(step)
         curvature = sums[0][1]
-        prior = _prior(trained, curvature, _CORRECTION_PRIOR_ROWS, pooled)
+        prior = _prior(trained, curvature, TUNED.correction_prior_rows, pooled)
         before, after = (trained.bounded(-g / (h + prior)) for g, h in sums)
         # The learning rate is read off the leaves, which may have been scaled since training.
         axis = None if pooled else 1

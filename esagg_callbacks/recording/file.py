@@ -67,11 +67,11 @@ def decode_recording(
         scoring = replace(
             Scoring.tried(loss, scoring.link, None, margins[0], targets), metric=metric
         )
-    recording = Checkpoints(margins, arrays["rounds"], targets, scoring)
-    vars(recording).update({name: arrays[name] for name in _ARRAYS if name in arrays})
-    recording.classes = manifest["classes"] and np.array(manifest["classes"])
-    recording.tests = list(arrays["test_predictions"]) if "test_predictions" in arrays else None
-    return recording
+    return Checkpoints(margins, arrays["rounds"], targets, scoring).having(
+        classes=manifest["classes"] and np.array(manifest["classes"]),
+        tests=list(arrays["test_predictions"]) if "test_predictions" in arrays else None,
+        **{name: arrays[name] for name in _ARRAYS if name in arrays},
+    )
 
 
 def _loss(saved: Sequence[Any]) -> Loss:

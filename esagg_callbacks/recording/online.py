@@ -112,7 +112,7 @@ class OnlineStore:
         found = sorted({each.rounds: each for each in found}.values(), key=lambda each: each.place)
         places = np.exp([each.place for each in found])
         blends = Checkpoints([each.margins for each in found], places, self.targets, self.scoring)
-        blends.inexact = np.array([not each.exact for each in found])
+        blends = blends.having(inexact=np.array([not each.exact for each in found]))
         chosen = Options(self.weighting, blend=options.blend).weights(blends)
         weights: dict[int, float] = {}
         for each, share in zip(found, chosen, strict=True):

@@ -122,20 +122,19 @@ class Recording(Checkpoints):
             return [margins for part in parts for margins in part.test_margins or []]
 
         margins = [margins for part in parts for margins in part.margins]
-        joined = cls.of(
-            margins, np.concatenate([p.rounds for p in parts]), parts[0].targets, scoring
-        )
-        for name in ("rounds", "costs", "inexact"):
-            setattr(joined, name, np.concatenate([getattr(part, name) for part in parts]))
-        starts = np.cumsum([0] + [part.paths.max() + 1 for part in parts[:-1]])
-        joined.paths = np.concatenate([p.paths + s for p, s in zip(parts, starts, strict=True)])
-        joined.classes = next((part.classes for part in parts if part.classes is not None), None)
-        joined.tests = tests
-        if (rows := parts[0].fold_rows) and all(rows.equals(part.fold_rows) for part in parts):
-            joined.fold_rows = rows
+        names = "rounds", "costs", "kinds", "inexact"
+        each = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         if all(part._losses is not None and part.scoring.loss == scoring.loss for part in parts):
-            joined._losses = np.concatenate([part.losses for part in parts])
-        return joined
+            each["_losses"] = np.concatenate([part.losses for part in parts])
+        starts = np.cumsum([0] + [part.paths.max() + 1 for part in parts[:-1]])
+        rows = parts[0].fold_rows
+        return cls.of(margins, each["rounds"], parts[0].targets, scoring).having(
+            paths=np.concatenate([p.paths + s for p, s in zip(parts, starts, strict=True)]),
+            classes=next((part.classes for part in parts if part.classes is not None), None),
+            tests=tests,
+            fold_rows=rows if rows and all(rows.equals(p.fold_rows) for p in parts) else None,
+            **each,
+        )
 
     def public(self) -> Recording:
         return self
@@ -348,7 +347,8 @@ class Recording(Checkpoints):
         >>> model.recording.save("run.esagg")
         >>> recording = esagg.Recording.load("run.esagg")
         """
-        options, recording = Options.parse(locals()), cls.__new__(cls)
+        options = Options.parse(loss=loss, metric=metric, maximize=maximize)
+        recording = cls.__new__(cls)
         archive.load(
             path, "recording", max_bytes, partial(recording._restore, options.loss, options.metric)
         )
@@ -377,9 +377,7 @@ class Recording(Checkpoints):
         )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Recording:
-        copied = copy.copy(self)  # its arrays are replaced, and never changed
-        copied.progress = copy.copy(self.progress)
-        return copied
+        return self.having(progress=copy.copy(self.progress))  # its arrays are never changed
 
     def __repr__(self) -> str:
         return f"Recording({len(self)} checkpoints, {self.n_rows} rows, loss={self.scoring.loss})"

@@ -35,6 +35,5 @@ class FullStore:
         """`extras` are the best and the newest round, which the store may not hold."""
         checkpoints = merged(self.checkpoints + extras)
         margins, rounds = [c.margins for c in checkpoints], [c.round for c in checkpoints]
-        recording = Recording.of(margins, rounds, targets, scoring)
-        recording.inexact = np.array([not checkpoint.exact for checkpoint in checkpoints])
-        return recording
+        inexact = np.array([not checkpoint.exact for checkpoint in checkpoints])
+        return Recording.of(margins, rounds, targets, scoring).having(inexact=inexact)

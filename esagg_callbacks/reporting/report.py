@@ -112,11 +112,10 @@ class Report:
         for blend in self._blends:
             recording = blend.recording
             for path in recording.each_path():
-                is_run = recording.runs[path[0]] == recording.paths[path[0]]
                 best = recording.scoring.sign * recording.scores[path].min()
                 table.append(
                     {
-                        "path": "training run" if is_run else "second path",
+                        "path": str(recording.kinds[path[0]]),
                         "share": float(blend.share * blend.weights[path].sum()),
                         "checkpoints": len(path),
                         "best_alone": _plain(best),

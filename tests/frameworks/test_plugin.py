@@ -79,9 +79,6 @@ class Trees(protocol.Trees):
 class Callback(LiveCallback):
     framework = "toy"
 
-    def __init__(self, schedule=None, stop="auto", online=False, valid_name=None, verbose=False):
-        self._configure(locals())
-
     def after_round(self, model, valid):
         if len(model.stumps) == 1:
             with self._starting():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -18,6 +17,8 @@ from . import sums
 from .folds import FoldRows
 
 C = TypeVar("C", bound="Checkpoints")
+TRAINING_RUN = "training run"
+_EACH = ("steps", "rounds", "paths", "kinds", "costs", "inexact", "running_losses")
 
 
 def finite_or_inf(values: Array) -> Array:
@@ -25,14 +26,15 @@ def finite_or_inf(values: Array) -> Array:
 
 
 class Checkpoints:
-    """Held in memory. A subclass whose margins are elsewhere leaves `margins` empty."""
+    """Held in memory. A subclass whose margins are elsewhere leaves `margins` empty.
+
+    Others never change one: `having` makes a copy that differs.
+    """
 
     classes: Array | None = None
     cut_short = False  # early stopping has removed the trees after the last checkpoint
     fold_rows: FoldRows | None = None  # after cross-validation
     running_losses: Array | None = None  # of the blend up to each checkpoint, where they are kept
-    # Whether each lies on a second path, which goes through the trees of the path before it.
-    on_second_path: Array | None = None
     # The test rows' margins. A function is called when they are first needed.
     tests: Sequence[Array] | Callable[[], Sequence[Array] | None] | None = None
     _losses: Array | None = None
@@ -46,15 +48,19 @@ class Checkpoints:
         self.steps = self.rounds = rounds  # what each is called, and its place along its path
         self.costs = rounds  # the rounds of trees needed to reach each
         self.paths = np.zeros(len(rounds), dtype=int)  # the number of the path that each lies on
+        # A path of any other kind goes through the trees of the last training run before it.
+        self.kinds = np.full(len(rounds), TRAINING_RUN)
         self.inexact = np.zeros(len(rounds), dtype=bool)  # some of its margins are only bounds
 
     def __len__(self) -> int:
         return len(self.rounds)
 
-    def __copy__(self: C) -> C:
+    def having(self: C, **changes: Any) -> C:
         copied = object.__new__(type(self))
-        vars(copied).update(vars(self))
+        vars(copied).update(vars(self) | changes)
         return copied
+
+    __copy__ = having
 
     @property
     def y(self) -> Array:
@@ -78,48 +84,34 @@ class Checkpoints:
         return term(sums.Block(self.margins, self.targets, self.scoring), *args)
 
     def select(self: C, indices: Array) -> C:
-        chosen = copy.copy(self)
-        for name in (
-            "steps",
-            "rounds",
-            "paths",
-            "costs",
-            "inexact",
-            "on_second_path",
-            "running_losses",
-            "_losses",
-            "_scores",
-        ):
-            if (values := getattr(self, name)) is not None:
-                setattr(chosen, name, values[indices])
-        chosen.margins = self.margins and [self.margins[k] for k in indices]
-        chosen.tests = self.tests and (lambda: (t := self.test_margins) and [t[k] for k in indices])
-        return chosen
+        held = {name: getattr(self, name) for name in (*_EACH, "_losses", "_scores")}
+        return self.having(
+            margins=self.margins and [self.margins[k] for k in indices],
+            tests=self.tests and (lambda: (t := self.test_margins) and [t[k] for k in indices]),
+            **{name: values[indices] for name, values in held.items() if values is not None},
+        )
 
     def on_responses(self: C) -> C:
         """The same checkpoints, to be blended after the link."""
-        converted, link = copy.copy(self), self.scoring.link
-        converted.scoring = replace(self.scoring, on_responses=True)
-        converted.margins = [link(margins.astype(float)) for margins in self.margins]
-        converted.tests = self.tests and (lambda: (t := self.test_margins) and list(map(link, t)))
-        return converted
+        link = self.scoring.link
+        return self.having(
+            scoring=replace(self.scoring, on_responses=True),
+            margins=[link(margins.astype(float)) for margins in self.margins],
+            tests=self.tests and (lambda: (t := self.test_margins) and list(map(link, t))),
+        )
 
     def rescored(self: C, loss: Loss | None, metric: Metric | None) -> C:
         if loss is None and metric is None:
             return self
-        other, old = copy.copy(self), self.scoring
-        parts = loss or old.loss, old.link, metric or old.metric
-        other.scoring = Scoring.checked(*parts, self.margins[0], self.targets)
-        other._losses = other._scores = None
-        return other
+        parts = loss or self.scoring.loss, self.scoring.link, metric or self.scoring.metric
+        scoring = Scoring.checked(*parts, self.margins[0], self.targets)
+        return self.having(scoring=scoring, _losses=None, _scores=None)
 
-    def with_rows(self: C, margins: list[Array], targets: Targets) -> C:
+    def with_rows(self: C, margins: list[Array], targets: Targets, **changes: Any) -> C:
         """The same checkpoints on other rows."""
-        other = copy.copy(self)
-        other.margins, other.targets, other.n_rows = margins, targets, len(targets)
-        other.scoring = self.scoring.for_other_rows()
-        other.tests = other.fold_rows = other._losses = other._scores = None
-        return other
+        rows = {"margins": margins, "targets": targets, "n_rows": len(targets)}
+        stale = dict.fromkeys(("tests", "fold_rows", "_losses", "_scores"))
+        return self.having(**rows | stale | {"scoring": self.scoring.for_other_rows()} | changes)
 
     def take(self: C, rows: Array) -> C:
         return self.with_rows([margins[rows] for margins in self.margins], self.targets.take(rows))
@@ -185,9 +177,9 @@ class Checkpoints:
     @property
     def runs(self) -> Array:
         """The number of the path whose training grew each checkpoint's trees."""
-        return self.paths if self.on_second_path is None else self.paths - self.on_second_path
+        return np.maximum.accumulate(self.paths * (self.kinds == TRAINING_RUN))
 
     @property
     def best_trained(self) -> int:
         """The best checkpoint that a training run has passed through."""
-        return int(np.where(self.runs == self.paths, self.scores, np.inf).argmin())
+        return int(np.where(self.kinds == TRAINING_RUN, self.scores, np.inf).argmin())

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..checkpoints.base import Checkpoints
+from ..checkpoints.base import TRAINING_RUN, Checkpoints
 from ..checks import Array
+from ..tuning import TUNED
 from .stacking import stack
 
 _GREEDY_STEPS = 30
@@ -13,14 +14,6 @@ _GREEDY_PATIENCE = 3
 _GREEDY_POOL = 60
 _GUARDED_STEPS = 4
 _GUARDED_LENGTHS = (0.75, 0.5, 0.25, 0.1)
-
-# Tuned with the accuracy benchmark, on other seeds than it reports. See docs/accuracy.md.
-_WINDOW_REACH = 1.0  # in log rounds, to either side
-_WINDOW_SHIFT = 0.1
-_SHRINKAGE = 0.3
-_SECOND_SHARE = 0.4  # of a run's weight, which its second path has in the window
-_TRIM_SHARE = 0.02  # of the gain over the best checkpoint
-_SLIGHT_SHARE = 0.02  # of the weight, below which a path is not worth its trees
 
 
 def _pool(checkpoints: Checkpoints) -> Array:
@@ -59,7 +52,7 @@ def auto(checkpoints: Checkpoints) -> Array:
     stacked = stack(checkpoints, tolerance=1e-5)
     window = _window(checkpoints, stacked)
     excess, error = checkpoints.compare(window, stacked)
-    doubt = _SHRINKAGE * error * error
+    doubt = TUNED.shrinkage * error * error
     share = doubt / (doubt + excess * excess) if 0 < doubt < np.inf else 0.0
     regularised, best = share * window + (1 - share) * stacked, checkpoints.scores.argmin()
     guards_loss = checkpoints.scoring.guards_loss
@@ -97,16 +90,16 @@ def _guarded(checkpoints: Checkpoints, goal: Array) -> Array:
 def _window(checkpoints: Checkpoints, stacked: Array) -> Array:
     """A triangle in log rounds around each path's best checkpoint, with the path's weight."""
     window, shares = np.zeros(len(checkpoints)), stacked
-    if (second := checkpoints.on_second_path) is not None:
-        usual = np.where(second, _SECOND_SHARE, 1 - _SECOND_SHARE)
+    if (second := checkpoints.kinds != TRAINING_RUN).any():
+        usual = np.where(second, TUNED.second_share, 1 - TUNED.second_share)
         shares = np.bincount(checkpoints.runs, stacked)[checkpoints.runs] * usual
         shares /= np.bincount(checkpoints.paths)[checkpoints.paths]
         shares /= shares.sum()
     for path in checkpoints.each_path():
         place = np.log(checkpoints.rounds[path])
-        centre = place[checkpoints.scores[path].argmin()] + _WINDOW_SHIFT
+        centre = place[checkpoints.scores[path].argmin()] + TUNED.window_shift
         spacing = np.gradient(place) + 1e-12 if len(path) > 1 else 1
-        mass = np.maximum(1 - np.abs(place - centre) / _WINDOW_REACH, 0) * spacing
+        mass = np.maximum(1 - np.abs(place - centre) / TUNED.window_reach, 0) * spacing
         window[path] = shares[path].sum() * mass / mass.sum()
     return window
 
@@ -114,11 +107,13 @@ def _window(checkpoints: Checkpoints, stacked: Array) -> Array:
 def _trim(checkpoints: Checkpoints, weights: Array, score: float) -> Array:
     """Cut each path's last weights while that costs next to nothing, then drop slight paths."""
     best = checkpoints.scores.min()
-    allowed = score + _TRIM_SHARE * max(best - score, 0)
+    allowed = score + TUNED.trim_share * max(best - score, 0)
     allowed_loss = np.inf
     if checkpoints.scoring.guards_loss:
         loss = checkpoints.loss_of(weights)
-        allowed_loss = loss + _TRIM_SHARE * (checkpoints.losses[checkpoints.scores.argmin()] - loss)
+        allowed_loss = loss + TUNED.trim_share * (
+            checkpoints.losses[checkpoints.scores.argmin()] - loss
+        )
 
     def scores_of(blends: Array) -> Array:
         scores = checkpoints.blend_scores(blends)
@@ -142,7 +137,7 @@ def _trim(checkpoints: Checkpoints, weights: Array, score: float) -> Array:
             else:
                 low = middle + 1
     shares = np.bincount(checkpoints.paths, weights)[checkpoints.paths]
-    major = np.where(shares < min(_SLIGHT_SHARE, shares.max()), 0, weights)
+    major = np.where(shares < min(TUNED.slight_share, shares.max()), 0, weights)
     if (major != weights).any() and scores_of(major[None] / major.sum())[0] <= best:
         return major / major.sum()
     return weights

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ...callback.base import SHARED, Callback
 from ...callback.inspection import choose_validation, training_locals
-from ...core.checkpoints.schedules import ScheduleLike
-from ...core.checkpoints.stopping import Progress, StopLike, for_metric
+from ...core.checkpoints.stopping import Progress, for_metric
 from ...core.checks import ArrayLike, Features, flat_column
 from ...core.docstrings import documented
 from ...core.loss.links import IDENTITY
-from ...core.loss.losses import LossLike
-from ...core.loss.metrics import MetricLike
 from ...core.loss.scoring import Scoring
 from ...core.loss.targets import make_targets
-from ...core.options import MEMORY_LIMIT
-from ...core.weights.rules import Weighting
 from ...exceptions import MissingRowsError, UnsupportedError, public, warn
 from ...model.run import Run
 from ...operations.replay import ValidationRows, about_test_rows, local_rows, replay
@@ -80,6 +74,7 @@ def _logged_name(logged: dict[str, Any], params: dict[str, Any]) -> str:
 
 @public
 @documented
+@dataclass(eq=False, repr=False)
 class CatBoostCallback(Callback):
     """Stops a CatBoost `fit`; `aggregate` then replays the checkpoints.
 
@@ -101,35 +96,18 @@ class CatBoostCallback(Callback):
     """
 
     framework = "catboost"
-    _name: str | None  # under which CatBoost logs the validation set
-    _logged_score: float | None
+    valid: catboost.Pool | tuple[Features, ArrayLike]
 
-    def __init__(
-        self,
-        valid: catboost.Pool | tuple[Features, ArrayLike],
-        *,
-        schedule: ScheduleLike = None,
-        stop: StopLike = "auto",
-        weighting: Weighting = "auto",
-        loss: LossLike | None = None,
-        metric: MetricLike | None = None,
-        maximize: bool | None = None,
-        X_test: Features | None = None,
-        test_offset: ArrayLike | None = None,
-        valid_name: str | None = None,
-        online: Literal[False] = False,
-        memory_limit: int = MEMORY_LIMIT,
-        verbose: bool | int = False,
-    ) -> None:
-        if online:
+    def __post_init__(self) -> None:
+        if self.online:
             raise UnsupportedError(
                 "online=True is not possible: CatBoost shows a callback no margins."
             )
-        self._configure(locals())
-        _split_valid(valid)
-
-    def _configure(self, given: Mapping[str, Any]) -> None:
-        super()._configure(given)
+        super().__post_init__()
+        if self.valid is not None:  # a pickle may have left it out
+            _split_valid(self.valid)
+        self._name: str | None = None  # under which CatBoost logs the validation set
+        self._logged_score: float | None = None
         self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
         self._schema: Schema | None = None
         self._scores: dict[int, float] = {}  # as logged, by round
@@ -167,7 +145,7 @@ class CatBoostCallback(Callback):
     def _start(self, info: Any) -> None:
         if self.valid is None:
             raise MissingRowsError(
-                "Pickling left out this callback's validation set: make a new one."
+                "This callback has no validation set, which pickling leaves out: make a new one."
             )
         call = training_locals(
             "catboost.core", "_train", "self params train_pool test_pool init_model"

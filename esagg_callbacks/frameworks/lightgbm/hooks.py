@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -21,15 +20,10 @@ from ...callback.inspection import (
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import FoldRows, fold_shares
 from ...core.checkpoints.recorder import Checkpoint
-from ...core.checkpoints.schedules import ScheduleLike
-from ...core.checkpoints.stopping import StopLike
-from ...core.checks import Array, ArrayLike, Features
+from ...core.checks import Array
 from ...core.docstrings import documented
-from ...core.loss.losses import LossLike
-from ...core.loss.metrics import Metric, MetricLike
+from ...core.loss.metrics import Metric
 from ...core.loss.targets import make_targets
-from ...core.options import MEMORY_LIMIT
-from ...core.weights.rules import Weighting
 from ...exceptions import UnsupportedError, public
 from ...model.run import Run
 from ...trees.protocol import Facts, Prefix, Trees, checked_link
@@ -66,27 +60,8 @@ class LightGBMCallback(LiveCallback):
     _cuts: bool  # LightGBM will cut the booster if the run is stopped
     _strangers: bool  # a callback of the user's may stop it at any round
 
-    def __init__(
-        self,
-        *,
-        in_place: bool = False,
-        schedule: ScheduleLike = None,
-        stop: StopLike = "auto",
-        weighting: Weighting = "auto",
-        loss: LossLike | None = None,
-        metric: MetricLike | None = None,
-        maximize: bool | None = None,
-        X_test: Features | None = None,
-        test_offset: ArrayLike | None = None,
-        valid_name: str | None = None,
-        online: bool = False,
-        memory_limit: int = MEMORY_LIMIT,
-        verbose: bool | int = False,
-    ) -> None:
-        self._configure(locals())
-
-    def _configure(self, given: Mapping[str, Any]) -> None:
-        super()._configure(given)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.order = 25  # after logging, and before early stopping, which would hide a round
 
     def __call__(self, env: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import weakref
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -23,16 +23,11 @@ from ...callback.inspection import (
 )
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import fold_shares
-from ...core.checkpoints.schedules import ScheduleLike
-from ...core.checkpoints.stopping import StopLike
-from ...core.checks import Array, ArrayLike, Features
+from ...core.checks import Array
 from ...core.docstrings import documented
 from ...core.loss.links import Link
-from ...core.loss.losses import LossLike
-from ...core.loss.metrics import Metric, MetricLike
+from ...core.loss.metrics import Metric
 from ...core.loss.targets import make_targets
-from ...core.options import MEMORY_LIMIT
-from ...core.weights.rules import Weighting
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Facts, Prefix, Trees, checked_link
 from .document import BLEND_MARK, content_of, dart_weights
@@ -67,6 +62,7 @@ def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
 
 @public
 @documented
+@dataclass(eq=False, repr=False)
 class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unused-ignore]
     """Takes the place of early stopping in `xgb.train`, `xgb.cv` or an estimator's `callbacks`.
 
@@ -84,29 +80,10 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
     """
 
     framework = "xgboost"
+    valid: xgb.DMatrix | None = None
 
-    def __init__(
-        self,
-        valid: xgb.DMatrix | None = None,
-        *,
-        in_place: bool = False,
-        schedule: ScheduleLike = None,
-        stop: StopLike = "auto",
-        weighting: Weighting = "auto",
-        loss: LossLike | None = None,
-        metric: MetricLike | None = None,
-        maximize: bool | None = None,
-        X_test: Features | None = None,
-        test_offset: ArrayLike | None = None,
-        valid_name: str | None = None,
-        online: bool = False,
-        memory_limit: int = MEMORY_LIMIT,
-        verbose: bool | int = False,
-    ) -> None:
-        self._configure(locals())
-
-    def _configure(self, given: Mapping[str, Any]) -> None:
-        super()._configure(given)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         xgb.callback.TrainingCallback.register(type(self))
         self._owner: Any = None  # the run that is allowed to call
 
@@ -254,7 +231,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         )
 
     def _direction(self, name: str, call: dict[str, Any]) -> bool:
-        stated = call["maximize"] if self._given["maximize"] is None else self._given["maximize"]
+        stated = call["maximize"] if self.maximize is None else self.maximize
         if stated is None and self._stopper is not None:
             # The user's own early stopping settles the direction when it first runs.
             probe = copy.deepcopy(self._stopper)
