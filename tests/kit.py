@@ -1,19 +1,20 @@
-"""Generated data, and one way to train and to ask each framework for its own answer."""
+"""Generated data, and one way to train and to ask each framework for its own answer.
+
+A framework is imported only where it is used, so that a test needs no other and waits for no other.
+"""
 
 import re
+import sys
 from contextlib import contextmanager
+from importlib import import_module
 from types import SimpleNamespace
 
-import catboost
-import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost as xgb
 
 import esagg_callbacks as esagg
 
-XGBOOST = tuple(int(part) for part in xgb.__version__.split(".")[:2])
 OBJECTIVES = {
     "lightgbm": {
         "regression": {"objective": "regression"},
@@ -44,6 +45,13 @@ BASE = {
         "logging_level": "Silent",
     },
 }
+
+
+def __getattr__(name):
+    """`XGBOOST` is that framework's release, as (major, minor)."""
+    if name != "XGBOOST":
+        raise AttributeError(name)
+    return tuple(int(part) for part in import_module("xgboost").__version__.split(".")[:2])
 
 
 def make_data(kind="regression", seed=0, rows=(500, 300, 200), frame=False):
@@ -86,6 +94,7 @@ def parts(data):
 
 def native_data(framework, part, reference=None):
     """`group` is a list of sizes."""
+    library = import_module(framework)
     by_group = getattr(part, "group_weight", None)
     by_row = None if by_group is None else np.repeat(by_group, part.group)
     if framework == "lightgbm":
@@ -94,7 +103,7 @@ def native_data(framework, part, reference=None):
             "init_score": part.offset,
             "group": part.group,
         }
-        return lgb.Dataset(part.X, part.y, reference=reference, **options)
+        return library.Dataset(part.X, part.y, reference=reference, **options)
     if framework == "xgboost":
         labels = {"label": part.y}
         if np.isinf(part.y).any():
@@ -104,7 +113,7 @@ def native_data(framework, part, reference=None):
             "base_margin": part.offset,
             "group": part.group,
         }
-        return xgb.DMatrix(part.X, enable_categorical=True, **labels, **options)
+        return library.DMatrix(part.X, enable_categorical=True, **labels, **options)
     group = None if part.group is None else np.repeat(np.arange(len(part.group)), part.group)
     y = np.where(np.isinf(part.y), -1, part.y) if part.y.dtype.kind == "f" else part.y
     options = {
@@ -113,7 +122,7 @@ def native_data(framework, part, reference=None):
         "group_id": group,
         "group_weight": by_row,
     }
-    return catboost.Pool(part.X, y, cat_features=_categorical(part.X), **options)
+    return library.Pool(part.X, y, cat_features=_categorical(part.X), **options)
 
 
 def pairs(data):
@@ -135,15 +144,15 @@ def _categorical(X):
 def make_callback(framework, valid, **options):
     if framework == "catboost":
         return esagg.CatBoostCallback(valid, **options)
-    return {"lightgbm": esagg.LightGBMCallback, "xgboost": esagg.XGBoostCallback}[framework](
-        **options
-    )
+    kind = esagg.LightGBMCallback if framework == "lightgbm" else esagg.XGBoostCallback
+    return kind(**options)
 
 
 def train(
     framework, data, params=None, rounds=40, *, callback=True, beside=list, fit=None, **options
 ):
     """Train with our callback, by default without stopping. `beside` arranges the callbacks."""
+    library = import_module(framework)
     params = BASE[framework] | OBJECTIVES[framework].get(data.kind, {}) | (params or {})
     train_set = native_data(framework, data.train)
     valid = native_data(framework, data.valid, train_set)
@@ -151,15 +160,15 @@ def train(
         callback = make_callback(framework, valid, **{"stop": None} | options)
     callbacks, log, fit = beside([callback] if callback else []), {}, fit or {}
     if framework == "lightgbm":
-        callbacks.append(lgb.record_evaluation(log))
-        booster = lgb.train(
+        callbacks.append(library.record_evaluation(log))
+        booster = library.train(
             params, train_set, rounds, [valid], ["valid"], callbacks=callbacks, **fit
         )
     elif framework == "xgboost":
         fit = {"evals": [(valid, "valid")], "evals_result": log, "verbose_eval": False} | fit
-        booster = xgb.train(params, train_set, rounds, callbacks=callbacks, **fit)
+        booster = library.train(params, train_set, rounds, callbacks=callbacks, **fit)
     else:
-        booster = catboost.CatBoost(params | {"iterations": rounds})
+        booster = library.CatBoost(params | {"iterations": rounds})
         booster.fit(train_set, eval_set=valid, callbacks=callbacks or None, **fit)
         log = {"valid": booster.evals_result_["validation"]}
     fitted = [booster] if framework == "catboost" else []
@@ -173,22 +182,18 @@ def train(
 
 def learner(framework, task="regression", **params):
     kind = "Regressor" if task == "regression" else "Classifier"
-    module, prefix = {
-        "lightgbm": (lgb, "LGBM"),
-        "xgboost": (xgb, "XGB"),
-        "catboost": (catboost, "CatBoost"),
-    }[framework]
-    return getattr(module, prefix + kind)(
+    prefix = {"lightgbm": "LGBM", "xgboost": "XGB", "catboost": "CatBoost"}[framework]
+    return getattr(import_module(framework), prefix + kind)(
         **{"n_estimators": 40, "learning_rate": 0.2, "max_depth": 3} | params
     )
 
 
 def margins(model, X, rounds=0):
     """The framework's own margins after `rounds`, or from the whole model."""
-    rounds = int(rounds)
-    if isinstance(model, lgb.Booster):
+    rounds, lgb, xgb = int(rounds), sys.modules.get("lightgbm"), sys.modules.get("xgboost")
+    if lgb and isinstance(model, lgb.Booster):
         return model.predict(X, raw_score=True, num_iteration=rounds or None)
-    if isinstance(model, xgb.Booster):
+    if xgb and isinstance(model, xgb.Booster):
         data = X if isinstance(X, xgb.DMatrix) else xgb.DMatrix(X, enable_categorical=True)
         return model.predict(data, output_margin=True, iteration_range=(0, rounds))
     return model.predict(X, prediction_type="RawFormulaVal", ntree_end=rounds)
@@ -202,9 +207,11 @@ def prefix_blend(model, booster, X):
 @contextmanager
 def refused(message, kind=ValueError):
     """CatBoost wraps what a callback raises in an error of its own."""
-    with pytest.raises((kind, catboost.CatBoostError, SystemError)) as caught:
+    with pytest.raises(Exception) as caught:
         yield
-    error = caught.value
+    error, catboost = caught.value, sys.modules.get("catboost")
+    if not isinstance(error, (kind, SystemError, catboost.CatBoostError if catboost else ())):
+        raise error
     while isinstance(error, SystemError):
         error = error.__cause__
     assert re.search(message, str(error)), error
