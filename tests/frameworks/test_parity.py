@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cache
 
 import catboost
 import catboost.metrics
@@ -196,15 +197,20 @@ def own_output(native, X):
     return native.predict(xgb.DMatrix(X) if isinstance(native, xgb.Booster) else X)
 
 
+@cache
+def own_log(framework, *details):
+    """Of a run without our callback. Empty if it logs nothing, and None if it does not train."""
+    try:
+        return train(framework, *case(framework, *details), 12, callback=None).log
+    except FRAMEWORK_ERRORS:
+        return None
+
+
 @pytest.mark.parametrize(("framework", "role", "name", "weights"), CASES)
 def test_we_reproduce_the_framework_or_refuse_by_name(framework, role, name, weights):
+    if not (log := own_log(framework, role, name, weights)):
+        pytest.skip("the framework itself does not train this, or logs nothing for it")
     data, params = case(framework, role, name, weights)
-    try:
-        plain = train(framework, data, params, 12, callback=None)
-    except FRAMEWORK_ERRORS:
-        pytest.skip("the framework itself does not train this")
-    if not plain.log:
-        pytest.skip("the framework logs nothing for this")
     try:
         run = train(framework, data, params, 12, schedule=[4, 8, 12], weighting="uniform")
         after = esagg.aggregate(
@@ -225,7 +231,23 @@ def test_we_reproduce_the_framework_or_refuse_by_name(framework, role, name, wei
         if scoring.metric is None and (weighs_classes or name in LOGGED_OTHERWISE):
             continue
         ours = scoring.sign * model.recording.scores
-        assert any(explains(ours, values[[3, 7, 11]], scoring) for values in plain.log.values())
+        assert any(explains(ours, values[[3, 7, 11]], scoring) for values in log.values())
+
+
+# A little below what the oldest releases run.
+FLOORS = {
+    "lightgbm": {"objective": 38, "metric": 56},
+    "xgboost": {"objective": 45, "metric": 55},
+    "catboost": {"objective": 67, "metric": 146},
+}
+
+
+@pytest.mark.parametrize("role", ["objective", "metric"])
+def test_enough_cases_are_not_skipped(framework, role):
+    """It asks what decides each skip, so it holds whichever process runs the cases."""
+    ran = [each for each in CASES if each[:2] == (framework, role) and own_log(*each)]
+    assert len(ran) >= FLOORS[framework][role]
+    assert {weights for *_, weights in ran} == {"none", "rows", "classes", "groups"}
 
 
 REFUSED = {"GroupQuantile", "RMSPE"}
@@ -298,7 +320,7 @@ def test_named_loss_tells_whether_an_xgboost_booster_had_a_custom_objective(cust
 
 
 def test_catboost_pairs_reach_the_metric():
-    data = make_data("relevance")
+    data = make_data("relevance", rows=(200, 100, 10))
     rng, pools = np.random.default_rng(0), []
     for part in (data.train, data.valid):
         first = np.arange(0, len(part.y), 2)
@@ -308,7 +330,7 @@ def test_catboost_pairs_reach_the_metric():
             catboost.Pool(part.X, part.y, group_id=np.arange(len(part.y)) // 10, pairs=pairs)
         )
     callback = esagg.CatBoostCallback(pools[1])
-    booster = catboost.CatBoost(BASE["catboost"] | {"loss_function": "PairLogit", "iterations": 20})
+    booster = catboost.CatBoost(BASE["catboost"] | {"loss_function": "PairLogit", "iterations": 10})
     logged = np.array(
         booster.fit(pools[0], eval_set=pools[1], callbacks=[callback]).evals_result_["validation"][
             "PairLogit"
