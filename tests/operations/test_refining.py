@@ -1,5 +1,6 @@
 import copy
 import pickle
+from dataclasses import replace
 
 import catboost
 import lightgbm as lgb
@@ -24,6 +25,8 @@ import esagg_callbacks as esagg
 from esagg_callbacks.operations import leaf_rows
 
 FRAMEWORKS = ["lightgbm", "xgboost", "catboost"]
+# A refit has twice the rows to learn from, and there are enough test rows to show its gain.
+JUDGED = (300, 300, 1500)
 
 
 def second_share(model):
@@ -37,6 +40,15 @@ def score(model, like, part):
     return recording.scoring.sign * recording.scoring.metric_value(z, recording.targets)
 
 
+def loss_on(part, model, like):
+    """The loss that `like` was weighted by, on any rows."""
+    recording = like.recording
+    group = part.group and np.repeat(np.arange(len(part.group)), part.group)
+    targets = replace(recording.targets, y=part.y * 1.0, weight=part.weight, group=group)
+    z = model.predict(part.X, raw=True, offset=part.offset)
+    return recording.scoring.loss_value(z, targets)
+
+
 def check(framework, data, model, gains=True, new_trees=True):
     """Refine and refit, with what must hold for every model."""
     sets, valid = containers(framework, data), data.valid
@@ -47,10 +59,11 @@ def check(framework, data, model, gains=True, new_trees=True):
     second = refined.recording.losses[refined.recording.paths == 1]
     assert second.min() < second[0]
     assert second_share(refined) > 0 or not gains
-    loss = refined.recording.scoring.loss_value
+    loss, to_beat = refined.recording.scoring.loss_value, loss_on(data.test, refined, refined)
     for options in ({"new_trees": False}, {"new_trees": True})[: 1 + new_trees]:
         final = esagg.refit(model, *sets, **options)
-        z = final.predict(valid.X, raw=True, offset=valid.offset)
+        assert loss_on(data.test, final, refined) < to_beat
+        z = final.predict(valid.X, raw=True, offset=valid.offset)  # rows that it must have learned
         assert loss(z, refined.recording.targets) < refined.recording.loss_of(refined.weights)
         if valid.offset is None:
             assert_close(margins(final.to_native(), valid.X), z)
@@ -59,15 +72,17 @@ def check(framework, data, model, gains=True, new_trees=True):
 @pytest.mark.parametrize("kind", ["regression", "binary", "multiclass"])
 def test_refining_improves_the_test_loss_and_adds_no_tree(framework, kind):
     data = make_data(kind, rows=(500, 400, 4000))
-    run = train(framework, data, rounds=60)
+    # CatBoost's small trees with damped leaves overfit too little for refining to have to gain.
+    params, rounds = ({"depth": 6, "l2_leaf_reg": 0.1}, 30) if framework == "catboost" else ({}, 60)
+    run = train(framework, data, params, rounds)
     model = run.aggregate()
     before = model.predict(data.test.X)
     refined = esagg.refine(model, *pairs(data))
     loss = "squared_error" if kind == "regression" else "log_loss"
     predictions = [before, refined.predict(data.test.X)]
     losses = esagg.Recording(predictions, data.test.y, loss=loss, raw=False).losses
-    assert losses[1] < losses[0] * (1.005 if framework == "catboost" else 1)
-    assert refined.n_trees <= esagg.AggregatedBooster(run.booster, [60], [1]).n_trees
+    assert losses[1] < losses[0] * (0.99 if framework == "catboost" else 1)
+    assert refined.n_trees <= esagg.AggregatedBooster(run.booster, [rounds], [1]).n_trees
     assert np.array_equal(model.predict(data.test.X), before)
     assert_keeps_what_was_weighted(refined, data.valid.X)
 
@@ -126,19 +141,20 @@ CASES = [
 def test_objectives_and_kinds_of_trees(framework, kind, params):
     if params.get("objective") == "reg:pseudohubererror" and XGBOOST < (2, 1):
         pytest.skip("XGBoost 2.0 cannot train this objective")
-    data = make_data(kind)
+    data = make_data(kind, rows=JUDGED)
     for part in parts(data) if kind == "relevance" else ():
         part.group = [10] * (len(part.y) // 10)
-    check(framework, data, train(framework, data, params, 25).aggregate(), gains=False)
+    rounds = 25 if params.get("objective") == "binary:hinge" else 12  # which is slow to start
+    check(framework, data, train(framework, data, params, rounds).aggregate(), gains=False)
 
 
 @pytest.mark.parametrize("kind", ["regression", "multiclass"])
 def test_weights_and_offsets_come_from_the_containers(framework, kind):
-    data, rng = make_data(kind), np.random.default_rng(0)
+    data, rng = make_data(kind, rows=JUDGED), np.random.default_rng(0)
     for part in parts(data):
         part.weight = rng.integers(0, 4, len(part.y)).astype(float)
         part.offset = part.X[:, 4] if kind == "regression" else part.X[:, 2:] / 3
-    model = train(framework, data).aggregate()
+    model = train(framework, data, rounds=20).aggregate()
     check(framework, data, model)
     with pytest.raises(ValueError, match="trained with an offset"):
         esagg.refine(model, *pairs(data))
@@ -166,7 +182,9 @@ def test_frames_with_categories_and_named_classes(framework, operation):
         "xgboost": {"enable_categorical": True},
         "catboost": {"cat_features": ["colour"], "verbose": 0, "allow_writing_files": False},
     }[framework]
-    fitted = learner(framework, "multiclass", **options).fit(data.train.X, data.train.y)
+    fitted = learner(framework, "multiclass", n_estimators=15, **options).fit(
+        data.train.X, data.train.y
+    )
     model, X = operation(fitted, *pairs(data)), data.test.X
     assert np.mean(model.predict_label(X) == np.ravel(fitted.predict(X))) > 0.75
     assert_close(margins(model.to_native(), X), model.predict(X, raw=True))
@@ -194,7 +212,7 @@ def test_the_units_of_y_do_not_matter(objective):
         data = make_data()
         for part in parts(data):
             part.y = part.y * unit
-        model = train("lightgbm", data, {"objective": objective}).aggregate()
+        model = train("lightgbm", data, {"objective": objective}, 15).aggregate()
         results.append(
             esagg.refit(model, *pairs(data), new_trees=False).predict(data.test.X) / unit
         )
@@ -223,8 +241,8 @@ def test_an_early_stopped_or_loaded_model(framework, tmp_path):
 
 
 def test_a_saved_aggregate_and_a_refined_one(framework):
-    data = make_data("binary")
-    model = train(framework, data).aggregate()
+    data = make_data("binary", rows=JUDGED)
+    model = train(framework, data, rounds=20).aggregate()
     check(framework, data, pickle.loads(pickle.dumps(model)))
     refined = esagg.refine(model, *pairs(data))
     check(framework, data, pickle.loads(pickle.dumps(refined)), gains=False)
@@ -250,20 +268,20 @@ def test_dart_without_the_callback(framework, params):
 
 
 def test_several_members():
-    data = make_data()
+    data = make_data(rows=JUDGED)
     model = esagg.combine([train(framework, data).aggregate() for framework in FRAMEWORKS])
     refined = esagg.refine(model, *pairs(data))
     assert_close(refined.predict(data.valid.X), refined.recording.blend(refined.weights))
     assert len(refined.report().paths) == 2 * len(model.members) > 2
     assert score(refined, model, data.valid) < score(model, model, data.valid)
     final = esagg.refit(model, *pairs(data))
-    assert score(final, model, data.valid) < score(refined, model, data.valid)
+    assert loss_on(data.test, final, model) < loss_on(data.test, refined, model)
 
 
 @pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
 def test_results_save_average_and_explain(framework, operation, tmp_path):
     data = make_data()
-    aggregate, X = train(framework, data).aggregate(), data.test.X
+    aggregate, X = train(framework, data, rounds=12).aggregate(), data.test.X
     model = operation(aggregate, *pairs(data))
     model.save(tmp_path / "model.esagg")
     expected = model.predict(X)
@@ -350,7 +368,9 @@ def test_training_rows_are_refused_as_valid(framework, kind, rows):
     data = make_data(kind)
     X, y = data.train.X, data.train.y
     with pytest.raises(ValueError, match="valid holds training rows"):
-        esagg.refine(train(framework, data).aggregate(), (X, y), (X[rows].copy(), y[rows]))
+        esagg.refine(
+            train(framework, data, rounds=15).aggregate(), (X, y), (X[rows].copy(), y[rows])
+        )
 
 
 def test_rows_that_repeat_by_nature_are_not_refused():
@@ -393,3 +413,11 @@ def test_what_else_is_refused():
             esagg.refine(*arguments)
     with pytest.raises(esagg.UnsupportedError, match="and then refine"):
         esagg.combine([esagg.refine(model, trained, valid), model])
+
+
+@pytest.mark.xfail(raises=ValueError, reason="a later checkpoint gets weight, and has no leaves")
+def test_a_checkpoint_beyond_the_reach_of_the_second_path_may_get_weight():
+    data = make_data("binary", rows=(300, 200, 1))
+    options = {"schedule": esagg.Every(1), "weighting": "best"}
+    model = train("lightgbm", data, {"learning_rate": 0.5}, 90, **options).aggregate()
+    assert_keeps_what_was_weighted(esagg.refine(model, *pairs(data)), data.valid.X)

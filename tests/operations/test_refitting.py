@@ -167,12 +167,13 @@ def test_weights_for_one_set_alone_are_ambiguous():
         esagg.refit(train("lightgbm", data).booster, (*trained, np.arange(500)), valid)
 
 
-def test_category_statistics_that_have_seen_the_labels_do_no_harm():
-    data, rng = make_data("binary", rows=(1000, 600, 4000), frame=True), np.random.default_rng(0)
+def test_category_statistics_that_have_seen_the_labels_do_not_spoil_the_gain():
+    data, rng = make_data("binary", 2, (1000, 600, 4000), frame=True), np.random.default_rng(0)
     for part in parts(data):  # noise with so many values that its statistics nearly give the label
         part.X = part.X.assign(noise=rng.integers(600, size=len(part.y)).astype(str))
         part.X = part.X.astype({"noise": "category"})
     model = train("catboost", data, {"learning_rate": 0.15}, 60).aggregate()
+    assert model.feature_importances_[-1] > 0.01  # the trees do split on the noise
     models = [
         model,
         esagg.refine(model, *containers("catboost", data)),
@@ -181,6 +182,6 @@ def test_category_statistics_that_have_seen_the_labels_do_no_harm():
     ]
     predictions = [each.predict(data.test.X) for each in models]
     before, *after = esagg.Recording(predictions, data.test.y, loss="log_loss", raw=False).losses
-    assert max(after) < 1.005 * before
+    assert max(after) < before
     with pytest.raises(esagg.UnsupportedError, match=r"as \(X, y\)"):
         esagg.refit(model, *(native_data("catboost", part) for part in parts(data)[:2]))
