@@ -13,6 +13,7 @@ from esagg_callbacks.estimators.copies import originals
 
 
 @pytest.mark.parametrize("cv", [None, 2])
+@pytest.mark.usefixtures("few_rounds")
 def test_few_distinct_rows_are_learned_as_lightgbm_learns_them(cv):
     rng = np.random.default_rng(0)
     flag = rng.random((6000, 1)) < 0.1
@@ -27,6 +28,7 @@ def test_few_distinct_rows_are_learned_as_lightgbm_learns_them(cv):
     assert fitted.predict([[0], [1], [2]]) == pytest.approx([0, 10, 40], abs=0.1)
 
 
+@pytest.mark.usefixtures("few_rounds")
 def test_two_categorical_columns():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"plan": rng.choice(list("abcde"), 6000), "sex": rng.choice(["f", "m"], 6000)})

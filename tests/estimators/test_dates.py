@@ -11,6 +11,8 @@ import esagg_callbacks as esagg
 from esagg_callbacks.estimators import portfolio
 from esagg_callbacks.trees.calendar import PARTS, part_of, recurring_parts
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
+
 
 def shop(start, days, rows=1200):
     """Sales that follow the weekday and the hour."""
@@ -55,7 +57,7 @@ def test_only_parts_that_vary_and_recur_are_taken(step, count, expected):
 def test_later_dates_are_predicted_by_every_form_of_the_model(member, monkeypatch, tmp_path):
     spec = portfolio._BEST[member]
     rounds = (
-        {"iterations" if spec.framework == "catboost" else "n_estimators": 60}
+        {"iterations" if spec.framework == "catboost" else "n_estimators": 30}
         if member != 1
         else {}
     )
@@ -78,8 +80,9 @@ def test_later_dates_are_predicted_by_every_form_of_the_model(member, monkeypatc
         assert_close(loaded.predict(rows), found)
     assert_close(pickle.loads(pickle.dumps(estimator)).predict(later[:1]), found[:1])
     assert_close(model.to_sklearn().predict(model.native_input(later)), found)
-    student = model.distill(shop("2021-01-01", 40, 5000)[0])
+    student = model.distill(shop("2021-01-01", 40, 2000)[0], max_rounds=30)
     assert r2_score(truth, student.predict(later)) > 0.9
+    assert r2_score(found, student.predict(later)) > 0.96 and student.fidelity.r2 > 0.98
 
     assert estimator.feature_importances_.shape == (3,) and estimator.feature_importances_[1] > 0.7
     values = model.shap_values(later)

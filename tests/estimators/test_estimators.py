@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import esagg_callbacks as esagg
 from esagg_callbacks.estimators import members
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
 NAMES = np.array(["zebra", "äffchen", "mole"])
 
 
@@ -38,15 +39,19 @@ def messy(X):
         for kind in ("dense", "sparse")
     },
 )
+@pytest.mark.rounds(5)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize("members", ["fast", "best", "all three"])
+@pytest.mark.rounds(10)
 def test_messy_frames_and_string_labels(members, task):
     data = make_data(task, rows=(400, 10, 400), frame=True)
     y, y_test = (p.y if task == "regression" else NAMES[p.y] for p in (data.train, data.test))
     options = {"preset": members}
+    if members == "best" and task != "binary":  # a stated split spares it four more folds
+        options["validation_fraction"] = 0.25
     if members == "all three":
         options = {
             "estimator": [learner(f, task) for f in ("lightgbm", "xgboost", "catboost")],
@@ -162,6 +167,7 @@ def test_linear_trees_are_never_refitted():
     assert_close(with_refit.predict(data.test.X), without.predict(data.test.X))
 
 
+@pytest.mark.rounds(8)
 def test_seed_repeats_the_fit_whatever_the_jobs():
     data = make_data("binary")
 
@@ -245,6 +251,7 @@ def test_members_may_differ_in_loss_but_not_in_link(monkeypatch):
         )
 
 
+@pytest.mark.rounds(10)
 def test_preset_does_not_depend_on_the_scale_of_the_weights_or_the_order_of_the_rows():
     data, order = make_data("binary"), np.random.default_rng(0).permutation(500)
     given = {

@@ -14,6 +14,7 @@ from sklearn.model_selection import cross_val_score
 import esagg_callbacks as esagg
 from esagg_callbacks.estimators import members, portfolio
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
 QUIET = {
     "lightgbm": {"verbose": -1},
     "xgboost": {},
@@ -23,9 +24,9 @@ QUIET = {
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    """Every member of "best" is there, but ends early."""
-    names = {"lightgbm": "num_iterations", "xgboost": "n_estimators", "catboost": "iterations"}
-    short = [s._replace(estimator=s.estimator | {names[s.framework]: 40}) for s in portfolio._BEST]
+    """Every member of "best" is there, but ends early. `few_rounds` ends LightGBM's."""
+    ends = {"lightgbm": {}, "xgboost": {"n_estimators": 8}, "catboost": {"iterations": 4}}
+    short = [s._replace(estimator=s.estimator | ends[s.framework]) for s in portfolio._BEST]
     monkeypatch.setattr(portfolio, "_BEST", short)
 
 
@@ -49,6 +50,7 @@ def trained_losses(estimator):
         ("tweedie@1.3", "count", ""),
     ],
 )
+@pytest.mark.rounds(40)
 def test_every_member_trains_the_objective(objective, kind, without):
     data = make_data(kind)
     estimator = esagg.AggregatedRegressor(
@@ -79,6 +81,7 @@ def test_a_quantile_covers_its_share(name):
         *({"estimator": member(name)} for name in QUIET),
     ],
 )
+@pytest.mark.rounds(12)
 def test_several_quantiles_do_not_cross(options, tmp_path):
     data = make_data(rows=(600, 10, 2000), frame="estimator" not in options)
     estimator = esagg.AggregatedRegressor(
@@ -115,6 +118,7 @@ def test_large_labels_are_learned_as_small_ones_are(objective, kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"preset": "best"}, {"objective": "quantile@0.2,0.8"}])
+@pytest.mark.rounds(10)
 def test_labels_far_from_zero_lose_nothing(options):
     data, errors = make_data(rows=(600, 10, 2000)), []
     for shift in 0, 1e9:
@@ -145,6 +149,7 @@ def test_a_metric_function_sees_labels_that_are_not_centred():
 @pytest.mark.parametrize(
     "job", ["poisson", "squared_error", "quantile@0.3,0.7", "binary", "multiclass"]
 )
+@pytest.mark.rounds(10)
 def test_an_offset_is_added_to_the_margin(given, job):
     rng = np.random.default_rng(0)
     X, offset = (
@@ -232,6 +237,7 @@ def test_what_was_weighted_with_offsets_is_what_predicts():
 
 
 @pytest.mark.parametrize("given", [None, *QUIET])
+@pytest.mark.rounds(8)
 def test_class_weights_are_sample_weights_by_label(given):
     data = make_data("multiclass")
     X, y = data.train.X, np.array(["b", "a", "c"])[data.train.y]
@@ -253,6 +259,7 @@ def test_class_weights_are_sample_weights_by_label(given):
     "options", [{}, {"preset": "best"}, *({"estimator": name} for name in QUIET)]
 )
 @pytest.mark.parametrize("job", ["squared_error", "huber", "poisson", "binary"])
+@pytest.mark.rounds(10)
 def test_the_final_model_is_monotone(options, job):
     if (options.get("estimator"), job) == ("xgboost", "huber"):
         pytest.skip("XGBoost has no Huber loss")

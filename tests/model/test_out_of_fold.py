@@ -157,6 +157,7 @@ def test_folds_that_cannot_be_told_are_not_guessed():
 @pytest.mark.parametrize("refit", [False, True])
 @pytest.mark.parametrize("cv", [3, ShuffleSplit(1, test_size=0.5, random_state=0)])
 @pytest.mark.parametrize("member", [None, "catboost"])
+@pytest.mark.usefixtures("few_rounds")
 def test_an_estimator_has_them_in_the_order_of_its_rows(member, cv, refit):
     rows = make_data("binary").train
     member = member and learner(member, "binary", verbose=False, allow_writing_files=False)
@@ -169,6 +170,7 @@ def test_an_estimator_has_them_in_the_order_of_its_rows(member, cv, refit):
     assert pickle.loads(pickle.dumps(estimator)).oof_predictions is None
 
 
+@pytest.mark.usefixtures("few_rounds")
 def test_an_estimator_without_cv_has_none():
     rows = make_data().train
     assert esagg.AggregatedRegressor().fit(rows.X, rows.y).oof_predictions is None

@@ -5,6 +5,7 @@ import pickle
 import zipfile
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import cache
 
 import catboost
 import lightgbm as lgb
@@ -20,6 +21,7 @@ from kit import BASE, XGBOOST, assert_close, learner, make_data, margins, parts,
 
 import esagg_callbacks as esagg
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
 WORDS = np.array(["oslo", "são paulo", "lima", "rome"], object)
 DAYS = [date(2020, 1, 1) + timedelta(40 * k) for k in range(4)]
 
@@ -87,6 +89,7 @@ def in_library(X, library):
 
 
 @pytest.mark.parametrize("member", [None, "lightgbm", "xgboost", "catboost"])
+@pytest.mark.rounds(10)
 @settings(max_examples=12)
 @given(
     kinds=st.lists(st.sampled_from(list(COLUMNS)), min_size=2, max_size=4, unique=True),
@@ -103,16 +106,18 @@ def test_every_way_of_predicting_agrees(member, kinds, names, labels, library, t
     )
     task = "regression" if labels == "regression" else "binary"
     kind = esagg.AggregatedRegressor if task == "regression" else esagg.AggregatedClassifier
-    estimator = kind(member and learner(member, task), refit=False, max_rounds=60, random_state=0)
+    base = member and learner(member, task, n_estimators=15, learning_rate=0.4)
+    estimator = kind(base, refit=False, max_rounds=60, random_state=0)
     model = estimator.fit(in_library(X, library), y).booster_
     assert estimator.score(X, y) > (0.3 if task == "regression" else 0.55)
     expected = model.predict(X, raw=True)
     path = tmp_path_factory.mktemp("model") / "model.esagg"
     model.save(path)
-    loaded, student = esagg.AggregatedBooster.load(path), model.distill(X, max_rounds=40)
+    loaded, student = esagg.AggregatedBooster.load(path), model.distill(X, max_rounds=12)
     learned = student.predict(X, raw=True)
     assert np.var(learned - expected) < 0.25 * np.var(expected)
     combined = esagg.combine([model], max_rounds=60)
+    unpickled = pickle.loads(pickle.dumps(estimator)).booster_
     for rows in (
         *(in_library(X, each) for each in ("pandas", "polars", "arrow")),
         X[X.columns[::-1]],
@@ -120,7 +125,7 @@ def test_every_way_of_predicting_agrees(member, kinds, names, labels, library, t
         as_objects(X).to_numpy(),
         X.to_dict("records"),
     ):
-        for each in (model, loaded, pickle.loads(pickle.dumps(estimator)).booster_, combined):
+        for each in (model, loaded, unpickled, combined):
             assert_close(each.predict(rows, raw=True), expected)
         assert_close(student.predict(rows, raw=True), learned)
         own = loaded.predict(rows) if task == "regression" else loaded.predict_label(rows)
@@ -167,6 +172,7 @@ def shops(rows=900):
     return X.assign(sale=rng.permutation(X["sale"])), store + price
 
 
+@cache
 def shop_model(framework):
     """Trained as users of each framework train, with that framework's own predictions."""
     X, y = shops()
