@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kit import assert_close, make_data, margins, parts, prefix_blend, train
+from kit import assert_close, learner, make_data, margins, parts, prefix_blend, train
 from scipy.special import expit, softmax
 
 import esagg_callbacks as esagg
@@ -109,6 +109,28 @@ def test_predict_is_safe_in_threads(framework, blend):
         assert_close(result, expected[:size], 1e-6)
 
 
+def assert_as_close_as_a_regression(framework, student, teacher, data):
+    """The framework's own, on the same margins and with as many rounds."""
+
+    def centred(model, X):  # to a softmax, a constant for each row is nothing
+        z = model.predict(X, raw=True).reshape(len(X), -1)
+        return z - z.mean(axis=1, keepdims=True) if z.shape[1] > 1 else z
+
+    options = {"n_estimators": student.members[0].n_rounds, "learning_rate": 0.3, "max_depth": 6}
+    options |= {
+        "lightgbm": {"verbose": -1, "n_jobs": 1},
+        "xgboost": {"enable_categorical": True},
+        "catboost": {"cat_features": ["colour"], "verbose": 0, "allow_writing_files": False},
+    }[framework]
+    X, unseen = data.test.X, data.valid.X
+    own = [learner(framework, **options).fit(X, z).predict(unseen) for z in centred(teacher, X).T]
+    ours, theirs = (
+        np.mean((z - centred(teacher, unseen)) ** 2)
+        for z in (centred(student, unseen), np.column_stack(own))
+    )
+    assert ours < 1.25 * theirs  # the student holds out a tenth of the rows
+
+
 def test_student_is_small_close_and_keeps_the_link(framework, task, tmp_path):
     data = make_data(task, rows=(1500, 300, 3000), frame=True)
     data.train.y, data.valid.y = (p.y + 1000 * (task == "regression") for p in parts(data)[:2])
@@ -116,9 +138,10 @@ def test_student_is_small_close_and_keeps_the_link(framework, task, tmp_path):
     teacher = train(framework, data, slow, 150).aggregate()
     student = teacher.distill(data.test.X, max_rounds=25)
     assert student.members[0].n_rounds == 25 and student.n_trees < teacher.n_trees
-    assert student.fidelity.r2 > 0.9 and "from its teacher" in repr(student)
+    assert student.fidelity.r2 > 0.96 and "from its teacher" in repr(student)
     ours, theirs = student.predict(data.valid.X), teacher.predict(data.valid.X)
-    assert np.mean((ours - theirs) ** 2) < 0.1 * theirs.var(axis=0).mean()
+    assert np.mean((ours - theirs) ** 2) < 0.05 * theirs.var(axis=0).mean()
+    assert_as_close_as_a_regression(framework, student, teacher, data)
     native = student.to_native()
     assert_close(margins(native, data.valid.X), student.predict(data.valid.X, raw=True))
     if task != "regression" and framework != "xgboost":

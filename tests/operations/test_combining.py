@@ -43,7 +43,7 @@ def test_frameworks_combine_but_do_not_merge(task, tmp_path):
         esagg.AggregatedBooster.load(tmp_path / "model").predict(data.test.X),
         model.predict(data.test.X),
     )
-    assert model.distill(data.train.X, max_rounds=20).fidelity.r2 > 0.7
+    assert model.distill(data.train.X, max_rounds=20).fidelity.r2 > 0.88  # from a mere 450 rows
     with pytest.raises(ValueError, match="frameworks differ"):
         model.to_native()
 
@@ -140,7 +140,8 @@ def test_runs_that_do_not_belong_together_are_refused():
 def test_average_gives_equal_shares_to_runs_on_other_rows(framework, task):
     test = make_data(task, seed=9).test
     models = [
-        train(framework, make_data(task, seed), X_test=test.X).aggregate() for seed in range(3)
+        train(framework, make_data(task, seed), rounds=12, X_test=test.X).aggregate()
+        for seed in range(3)
     ]
     model = esagg.average(models)
     expected = np.mean([each.predict(test.X, raw=True) for each in models], axis=0)
