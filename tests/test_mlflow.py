@@ -1,12 +1,14 @@
 """MLflow, for real, with a store in a temporary folder.
 
-Autologging patches the frameworks for good, so each script runs in a process of its own.
+Autologging patches the frameworks for good, so each script runs in a process of its own. These are
+forked from one that has imported MLflow and the frameworks, but nothing of ours.
 """
 
-import os
+import multiprocessing
 import re
-import subprocess
-import sys
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,13 +17,24 @@ import pytest
 from kit import assert_close
 
 TESTS = Path(__file__).parent
-pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow is not installed")
+pytestmark = [
+    pytest.mark.skipif(not find_spec("mlflow"), reason="MLflow is not installed"),
+    pytest.mark.xdist_group("mlflow"),
+]
+SHARED = [
+    *("lightgbm", "xgboost", "catboost", "mlflow.lightgbm", "mlflow.xgboost", "mlflow.sklearn"),
+    *("mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
+]
 SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db",
-    "MLFLOW_REQUIREMENTS_INFERENCE_TIMEOUT": "1",  # it would load each model in another process
-    "PYTHONPATH": str(TESTS),
 }
+PREAMBLE = f"""
+import os
+os.environ.update({SETTINGS})  # in case the fork server was started by another test
+import mlflow.models
+mlflow.models.infer_pip_requirements = lambda *_, **__: []  # it would start yet another process
+"""
 START = """
 import joblib, lightgbm as lgb, mlflow, numpy as np, xgboost as xgb
 import esagg_callbacks as esagg
@@ -38,14 +51,30 @@ joblib.dump((found, "esagg_callbacks" in sys.modules), "found")
 """
 
 
-@pytest.fixture
-def run(tmp_path):
-    def run(code):
-        command, settings = [sys.executable, "-c", code], os.environ | SETTINGS
-        result = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr[-3000:]
+def run_in(folder, code):
+    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+    context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
+    context.set_forkserver_preload(SHARED)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for name, value in SETTINGS.items():
+            patch.setenv(name, value)
+        with ProcessPoolExecutor(1, context) as pool:
+            pool.submit(exec, PREAMBLE + code, {"__name__": "__main__"}).result()
 
-    return run
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    """Making the tables takes seconds."""
+    folder = tmp_path_factory.mktemp("store")
+    run_in(folder, "import mlflow; mlflow.search_runs(); mlflow.search_registered_models()")
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def run(empty_store, tmp_path):
+    shutil.copy(empty_store, tmp_path)
+    return partial(run_in, tmp_path)
 
 
 def loaded_afresh(run, folder):
@@ -90,7 +119,7 @@ for name, metric in ("lightgbm", "metric"), ("xgboost", "eval_metric"):
     logged[name] = name, mlflow.last_logged_model().model_uri, data.test.X
     expected[name] = model.predict(data.test.X)
     esagg.refit(model, *pairs(data)).distill(data.train.X, max_rounds=3).to_sklearn()
-esagg.AggregatedClassifier().fit(*pairs(data)[0])
+esagg.AggregatedClassifier().fit(data.train.X[:150], data.train.y[:150])
 
 callback = esagg.XGBoostCallback(in_place=True, weighting="uniform")
 learner("xgboost", "binary", callbacks=[callback]).fit(*pairs(data)[0], eval_set=[pairs(data)[1]])
@@ -107,7 +136,7 @@ def test_models_and_estimators_load_in_the_default_format(run, tmp_path):
     run(
         START
         + """
-data, logged, expected = make_data("multiclass", frame=True), {}, {}
+data, logged, expected = make_data("multiclass", rows=(150, 100, 1), frame=True), {}, {}
 X, y = data.train.X, np.array(["low", "mid", "top"])[data.train.y]
 estimator = esagg.AggregatedClassifier().fit(X, y)
 regressor = esagg.AggregatedRegressor().fit(X, data.train.y)

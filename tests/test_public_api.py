@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import os
 import pickle
 import pickletools
 import re
@@ -33,7 +34,7 @@ NAMES += ["dask.aggregate", "dask.predict"]
 
 
 @pytest.fixture
-def namespace(tmp_path, monkeypatch):
+def namespace(tmp_path, monkeypatch, few_rounds):
     """What the package's docstring says that the examples assume."""
     monkeypatch.chdir(tmp_path)
     X, y = load_diabetes(return_X_y=True)
@@ -75,7 +76,7 @@ MISTAKES = [
 
 
 def test_type_checker_accepts_the_docs_and_catches_mistakes(tmp_path):
-    api = pytest.importorskip("mypy.api")
+    pytest.importorskip("mypy")
     start = "import lightgbm as lgb, xgboost as xgb, esagg_callbacks as esagg\n"
     start += "cb = esagg.XGBoostCallback()\n"
     files = {"mistakes": start + "\n".join(MISTAKES)}
@@ -93,15 +94,18 @@ def test_type_checker_accepts_the_docs_and_catches_mistakes(tmp_path):
         (tmp_path / f"{name}.py").write_text(text, encoding="utf-8")
     config = tmp_path / "mypy.ini"
     config.write_text(
-        f"[mypy]\nmypy_path = {ROOT}\ncache_dir = {tmp_path / 'cache'}\nfollow_imports = silent\n"
+        f"[mypy]\nmypy_path = {ROOT}\ncache_dir = {os.devnull}\nfollow_imports = silent\n"
         "ignore_missing_imports = True\ndisable_error_code = name-defined, used-before-def\n"
         "[mypy-dask.*,distributed.*,polars.*,matplotlib.*,narwhals.*]\nfollow_imports = skip\n"
     )
-    printed = api.run(["--config-file", str(config), *map(str, tmp_path.glob("*.py"))])[0]
+    # In this process, its millions of objects would burden every later garbage collection.
+    command = [sys.executable, "-m", "mypy", "--config-file", config, *tmp_path.glob("*.py")]
+    printed = subprocess.run(command, capture_output=True, text=True).stdout
     errors = set(re.findall(r"(\w+)\.py:(\d+): error", printed))
     assert errors == {("mistakes", str(line + 3)) for line in range(len(MISTAKES))}, printed
 
 
+@pytest.mark.usefixtures("few_rounds")
 def test_pickles_name_only_public_classes(framework):
     data = make_data("binary", frame=True)
     options = {"schedule": esagg.Geometric(count=5, total=9), "weighting": esagg.EMA()}
