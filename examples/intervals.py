@@ -6,7 +6,7 @@ from sklearn.model_selection import train_test_split
 import esagg_callbacks as esagg
 
 rng = np.random.default_rng(0)
-X = rng.uniform(size=(6000, 3))
+X = rng.uniform(size=(4000, 3))
 y = np.sin(6 * X[:, 0]) + (0.1 + X[:, 1]) * rng.normal(size=len(X))
 X, X_test, y, y_test = train_test_split(X, y, random_state=0)
 

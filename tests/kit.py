@@ -196,7 +196,7 @@ def margins(model, X, rounds=0):
     if xgb and isinstance(model, xgb.Booster):
         data = X if isinstance(X, xgb.DMatrix) else xgb.DMatrix(X, enable_categorical=True)
         return model.predict(data, output_margin=True, iteration_range=(0, rounds))
-    return model.predict(X, prediction_type="RawFormulaVal", ntree_end=rounds)
+    return model.predict(X, prediction_type="RawFormulaVal", ntree_end=rounds, thread_count=1)
 
 
 def prefix_blend(model, booster, X):

@@ -12,6 +12,7 @@ import esagg_callbacks as esagg
 
 distributed = pytest.importorskip("distributed")
 
+import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 import joblib  # noqa: E402
@@ -20,12 +21,15 @@ import esagg_callbacks.dask  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("cluster")
 UNEVEN = (0, 170, 1, 0, 129)
+# Idle workers would spend their time on profiling and timing themselves.
+CALM = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
+        dask.config.set(CALM),
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         cluster.get_client() as client,
     ):
@@ -38,7 +42,7 @@ def spread(values, rows=UNEVEN):
 
 def test_cluster_gives_the_local_model(client, framework, task):
     data = make_data(task)
-    booster, valid = train(framework, data, callback=None).booster, data.valid
+    booster, valid = train(framework, data, rounds=15, callback=None).booster, data.valid
     weight = np.linspace(0, 2, 300)
     local = esagg.aggregate(booster, valid.X, valid.y, sample_weight=weight)
     options = {"client": client, "sample_weight": spread(weight, 77), "X_test": data.test.X}
@@ -65,7 +69,7 @@ def test_frames_string_labels_and_options_match_the_local_path(client, options):
     names = np.array(["no", "yes"])
     wrapper = lgb.LGBMClassifier(n_estimators=40, verbose=-1).fit(data.train.X, names[data.train.y])
     frame = dd.from_pandas(
-        data.valid.X.assign(y=names[data.valid.y], row=range(300)), npartitions=4
+        data.valid.X.assign(y=names[data.valid.y], row=range(300)), npartitions=3
     )
     frame = frame[frame["row"] >= 100]  # which empties the first partition
     rows = frame.compute()
@@ -91,7 +95,7 @@ def test_rows_and_labels_of_one_shuffle_stay_aligned(client):
     def disorder(part):  # as a shuffle on disk does, each time it is computed
         return part.iloc[np.random.default_rng().permutation(len(part))]
 
-    frame = dd.from_pandas(table, npartitions=8)
+    frame = dd.from_pandas(table, npartitions=4)
     for mixed in (frame.shuffle("key", shuffle_method="disk"), frame.map_partitions(disorder)):
         model = esagg.dask.aggregate(booster, mixed[list("abcde")], mixed["y"])
         assert_close(model.weights, expected.weights, 1e-4)
@@ -128,10 +132,10 @@ def test_what_cannot_be_summed_is_refused_by_name(client):
 
 
 def test_margins_stay_on_the_workers(client):
-    booster = train("lightgbm", make_data(), rounds=30, callback=None).booster
+    booster = train("lightgbm", make_data(), rounds=3, callback=None).booster
     X = da.random.default_rng(0).normal(size=(1_000_000, 5), chunks=(250_000, 5))
     tracemalloc.start()
-    esagg.dask.aggregate(booster, X, X[:, 0], schedule=[1, 10, 30])
+    esagg.dask.aggregate(booster, X, X[:, 0], schedule=[1, 2, 3])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1_000_000 * 8 / 2
@@ -178,7 +182,7 @@ def test_distributed_training_refuses_the_callback_and_aggregates_afterwards(cli
 
 
 def test_estimator_spreads_its_members_over_the_cluster(client):
-    data = make_data("binary")
+    data = make_data("binary", rows=(200, 1, 200))
     estimator = esagg.AggregatedClassifier(random_state=0)
     expected = estimator.fit(data.train.X, data.train.y).predict_proba(data.test.X)
     with joblib.parallel_config(backend="dask"), distributed.get_task_stream(client) as stream:

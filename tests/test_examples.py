@@ -1,10 +1,12 @@
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from kit import assert_close
+from sklearn import datasets
 from sklearn.metrics import log_loss
 
 import esagg_callbacks as esagg
@@ -33,7 +35,9 @@ def test_quickstart_gains_on_early_stopping(run):
     assert len(ours) == 3 and max(ours) < stopped
 
 
-def test_tutorial_runs_from_top_to_bottom(run):
+def test_tutorial_runs_from_top_to_bottom(run, monkeypatch):
+    # Each class has trees of its own, so half the digits take a quarter of the time.
+    monkeypatch.setattr(datasets, "load_digits", partial(datasets.load_digits, n_class=5))
     page, found = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), found)
     X, y, final = found["X_test"], found["y_test"], found["final"]
@@ -94,6 +98,7 @@ def test_other_paths_stop_early_and_blend_well(run):
     assert int(re.search(r"tree +(\d+)", printed)[1]) < 29
 
 
+@pytest.mark.usefixtures("few_rounds")
 def test_nested_cross_validation_predicts_every_row(run):
     variables, printed = run("nested_cross_validation")
     assert variables["out_of_fold"].shape == (569, 2) and decimals(printed)[0] < 0.2

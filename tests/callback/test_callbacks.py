@@ -223,7 +223,7 @@ def test_pruned_trial_can_be_aggregated(live_framework):
 
 @pytest.mark.parametrize("online", [False, True])
 def test_aggregates_taken_during_training_stay_valid_and_change_nothing(live_framework, online):
-    data, taken = make_data(), {}
+    data, taken = make_data(rows=(200, 100, 50)), {}
     callback = make_callback(live_framework, None, online=online)
     peek = each_round(live_framework, lambda r: r > 1 and taken.update({r: callback.aggregate()}))
     train(live_framework, data, rounds=300, callback=callback, beside=lambda ours: [*ours, peek])
@@ -259,8 +259,8 @@ def test_callback_is_silent_unless_verbose(framework, caplog):
 @pytest.mark.parametrize("weighting", ["uniform", "ema", "best", esagg.Softmax(eta=30.0)])
 @pytest.mark.parametrize("schedule", [None, esagg.Every(1), [3, 10, 20]])
 def test_streamed_weights_equal_their_offline_result(live_framework, weighting, schedule):
-    data = make_data("multiclass")
-    options = {"weighting": weighting, "schedule": schedule, "X_test": data.test.X}
+    data = make_data("multiclass", rows=(150, 100, 50))
+    options = {"weighting": weighting, "schedule": schedule, "X_test": data.test.X, "rounds": 22}
     online, offline = (
         train(live_framework, data, online=o, **options).aggregate() for o in (True, False)
     )

@@ -61,7 +61,7 @@ def fit_wrapper(framework, data, task, callback, **params):
     ],
 )
 def test_the_booster_is_the_blend(live_framework, task, options):
-    data = make_data(task, frame=True)
+    data = make_data(task, rows=(200, 150, 50), frame=True)
     expected = train(live_framework, data, **options).aggregate()
     run = train(live_framework, data, in_place=True, **options)
     wanted = expected.predict(data.test.X, raw=True)

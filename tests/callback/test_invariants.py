@@ -37,7 +37,7 @@ LINKS = {"regression": lambda z: z, "binary": expit, "multiclass": lambda z: sof
 def test_predict_recording_prefixes_and_native_model_agree(
     framework, task, seed, rounds, schedule, weighting, frame
 ):
-    data = make_data(task, seed, frame=frame)
+    data = make_data(task, seed, (200, 100, 50), frame)
     run = train(framework, data, rounds=rounds, schedule=schedule, X_test=data.test.X)
     model = run.aggregate(weighting=weighting)
     assert model.weights.min() >= 0 and model.weights.sum() == pytest.approx(1)
@@ -56,10 +56,10 @@ def test_recording_without_stopping_leaves_training_unchanged(framework, task):
         "catboost": {"rsm": 0.7},
     }[framework]
     data = make_data(task)
-    plain = train(framework, data, sampling, callback=None)
+    plain = train(framework, data, sampling, 12, callback=None)
     if framework == "xgboost":  # a metric that XGBoost itself computes for us
         sampling["eval_metric"] = "mphe" if task == "regression" else "auc"
-    ours = train(framework, data, sampling, X_test=data.test.X, verbose=True)
+    ours = train(framework, data, sampling, 12, X_test=data.test.X, verbose=True)
     ours.aggregate().to_native()
     assert np.array_equal(margins(ours.booster, data.test.X), margins(plain.booster, data.test.X))
 

@@ -185,6 +185,7 @@ def test_xgboost_wrapper_clones_and_pickles_with_its_callback():
 def test_cv_pools_the_folds_and_averages_them(live_framework, task, online):
     data = make_data(task)
     params = BASE[live_framework] | OBJECTIVES[live_framework][task]
+    params["eta" if live_framework == "xgboost" else "learning_rate"] = 0.4  # to stop sooner
     places = np.arange(500)
     folds = [(places[places % 3 != k], places[places % 3 == k]) for k in range(3)]
     callback = make_callback(live_framework, None, X_test=data.test.X, online=online)

@@ -4,7 +4,8 @@ import lightgbm as lgb
 import numpy as np
 import pytest
 import xgboost as xgb
-from kit import assert_close, make_data, parts, train
+from kit import assert_close, make_data, margins, parts, train
+from scipy.special import expit
 from sklearn import metrics
 from sklearn.datasets import make_classification
 
@@ -32,10 +33,10 @@ def metric_param(framework, name):
 def test_aggregate_is_at_least_as_good_as_the_best_round_in_the_users_metric(
     framework, task, name, weighted
 ):
-    data = make_data(task)
+    data = make_data(task, rows=(300, 200, 10))
     for part in parts(data) if weighted else ():
         part.weight = np.random.default_rng(0).uniform(0.5, 2, len(part.y))
-    run = train(framework, data, metric_param(framework, name))
+    run = train(framework, data, metric_param(framework, name), 25)
     logged = next(v for key, v in run.log.items() if len(run.log) == 1 or key.startswith(name))
     after = esagg.aggregate(
         run.booster, data.valid.X, data.valid.y, sample_weight=data.valid.weight
@@ -61,8 +62,8 @@ def test_aggregate_is_at_least_as_good_as_the_best_round_in_the_users_metric(
 def test_metric_option_overrides_the_frameworks(framework, options, score):
     data = make_data("binary")
     run = train(framework, data, rounds=25, **options)
-    rounds = [esagg.AggregatedBooster(run.booster, [r], [1]) for r in range(1, 26)]
-    best = max(score(data.valid.y, model.predict(data.valid.X)) for model in rounds)
+    rounds = [expit(margins(run.booster, data.valid.X, r)) for r in range(1, 26)]
+    best = max(score(data.valid.y, p) for p in rounds)
     assert score(data.valid.y, run.aggregate().predict(data.valid.X)) >= best - 1e-6
 
 
@@ -182,7 +183,7 @@ def test_auc_takes_over_where_even_the_weighted_loss_collapses(online):
     rounds = [
         run.booster.predict(data.valid.X, num_iteration=r, raw_score=True) for r in (1, 60, 120)
     ]
-    first, *later = (metrics.roc_auc_score(data.valid.y, margins) for margins in rounds)
+    first, *later = (metrics.roc_auc_score(data.valid.y, z) for z in rounds)
     for model in (run.aggregate(X_valid=data.valid.X), after):
         ours = metrics.roc_auc_score(data.valid.y, model.predict(data.valid.X, raw=True))
         assert ours >= max(later) > first

@@ -136,7 +136,7 @@ def test_loss_link_and_fold_match_the_framework(framework, kind, params, how, we
         part.weight = np.random.default_rng(0).uniform(0.5, 2, len(part.y))
     if framework == "catboost":
         params = params | {"learning_rate": 0.1}
-    run = train(framework, data, params, rounds=25)
+    run = train(framework, data, params, rounds=10)
     model = run.aggregate()
     misread = XGBOOST < (3, 2) and isinstance(params.get("quantile_alpha"), list)
     if how is not None and not misread:
@@ -198,7 +198,7 @@ RANKING = [
 
 @pytest.mark.parametrize(("framework", "params"), RANKING, ids=str)
 def test_ranking_follows_the_logged_metric(framework, params):
-    data = make_data("relevance")
+    data = make_data("relevance", rows=(300, 120, 20))
     for part in parts(data):
         part.group = [5, 15] * (len(part.y) // 20)
     run = train(framework, data, params)

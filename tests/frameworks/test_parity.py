@@ -157,7 +157,7 @@ CLASS_WEIGHTS = {
 
 def case(framework, role, name, weights):
     kind = next((kind for kind, hint in HINTS.items() if re.search(hint, name)), "positive")
-    data = make_data("binary" if kind == "relevance" else kind, rows=(300, 200, 50))
+    data = make_data("binary" if kind == "relevance" else kind, rows=(150, 100, 20))
     rng, spelt = np.random.default_rng(0), f"{name}:{REQUIRED[name]}" if name in REQUIRED else name
     objective = "loss_function" if framework == "catboost" else "objective"
     params = {objective: PLAIN[framework][kind]} if kind in PLAIN[framework] else {}

@@ -52,9 +52,9 @@ def true_margins(framework, data, params, rounds, X):
 @pytest.mark.parametrize("task", ["regression", "multiclass"])
 @pytest.mark.parametrize(("framework", "params"), KINDS, ids=str)
 def test_checkpoints_are_the_models_of_shorter_runs(framework, params, task):
-    data, rounds = make_data(task), [3, 11, 20]
+    data, rounds = make_data(task, rows=(250, 150, 50)), [3, 7, 12]
     data.train.y, data.valid.y = (part.y + 5 * (task == "regression") for part in parts(data)[:2])
-    run = train(framework, data, params, 25, schedule=rounds, X_test=data.test.X)
+    run = train(framework, data, params, 15, schedule=rounds, X_test=data.test.X)
     model = run.aggregate(weighting=lambda recording: [0.2, 0.3, 0.5])
     assert_keeps_what_was_weighted(model, data.valid.X)
     assert_close(model.test_predictions, model.predict(data.test.X))
@@ -66,7 +66,7 @@ def test_checkpoints_are_the_models_of_shorter_runs(framework, params, task):
     if framework != "catboost":  # whose random stream depends on the planned total
         truths = [true_margins(framework, data, params, r, data.test.X) for r in rounds]
         assert_close(model.predict(data.test.X, raw=True), np.tensordot(model.weights, truths, 1))
-        plain = train(framework, data, params, 25, callback=None).booster
+        plain = train(framework, data, params, 15, callback=None).booster
         assert np.array_equal(margins(plain, data.test.X), margins(run.booster, data.test.X))
     mixed = run.aggregate(weighting="uniform", blend="response")
     assert_close(pickle.loads(pickle.dumps(mixed)).predict(data.test.X), mixed.test_predictions)

@@ -37,12 +37,12 @@ def test_importances_follow_the_weights(framework, task):
 
 def test_every_kind_of_model_is_explained(framework, task):
     data = make_data(task, frame=True)
-    model, X = train(framework, data).aggregate(), data.test.X[:20]
+    model, X = train(framework, data, rounds=12).aggregate(), data.test.X[:20]
     for each in [
         model,
         esagg.refine(model, *containers(framework, data)),
         esagg.refit(model, *pairs(data)),
-        model.distill(data.train.X, max_rounds=20),
+        model.distill(data.train.X, max_rounds=10),
     ]:
         values = each.feature_importances_
         assert values.sum() == pytest.approx(1) and values[0] > 2 * values[4]

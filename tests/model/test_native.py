@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 
 import catboost
 import numpy as np
@@ -30,16 +31,16 @@ np.save("p.npy", p)
 """
 
 
-def stopped_model(framework, data):
+@cache
+def stopped_model(framework, task, seed):
     """The run stops, so its own booster carries a best_iteration that must not survive."""
-    return train(framework, data, rounds=500, stop=esagg.Patience(10)).aggregate(
-        weighting="uniform"
-    )
+    run = train(framework, make_data(task, seed), rounds=500, stop=esagg.Patience(10))
+    return run.aggregate(weighting="uniform")
 
 
 def test_native_file_serves_in_a_process_without_this_package(framework, tmp_path):
     data = make_data("multiclass")
-    model = stopped_model(framework, data)
+    model = stopped_model(framework, "multiclass", 0)
     native = model.to_native()
     native.save_model(str(tmp_path / "model.json"))
     np.save(tmp_path / "X.npy", data.test.X)
@@ -55,7 +56,7 @@ def test_native_file_serves_in_a_process_without_this_package(framework, tmp_pat
 
 @pytest.mark.parametrize("members", [1, 2])
 def test_shap_values_add_up_to_the_aggregates_margin(framework, task, members):
-    model = esagg.average([stopped_model(framework, make_data(task, s)) for s in range(members)])
+    model = esagg.average([stopped_model(framework, task, s) for s in range(members)])
     native, X = model.to_native(), make_data(task).test.X
     if framework == "lightgbm":
         values = native.predict(X, pred_contrib=True)
@@ -71,7 +72,7 @@ def test_shap_values_add_up_to_the_aggregates_margin(framework, task, members):
 def test_onnx_runtime_predicts_the_same(framework, task, operation, tmp_path):
     runtime, tools = pytest.importorskip("onnxruntime"), pytest.importorskip("onnxmltools")
     data, path = make_data(task), tmp_path / "model.onnx"
-    model = operation(stopped_model(framework, data), *pairs(data))
+    model = operation(stopped_model(framework, task, 0), *pairs(data))
     X = data.test.X.astype(np.float32)
     if framework == "catboost":
         model.to_native().save_model(str(path), format="onnx")
@@ -90,9 +91,7 @@ def test_onnx_runtime_predicts_the_same(framework, task, operation, tmp_path):
 @pytest.mark.parametrize("members", [1, 2])
 def test_treelite_predicts_the_same(live_framework, task, members):
     treelite = pytest.importorskip("treelite")
-    model = esagg.average(
-        [stopped_model(live_framework, make_data(task, s)) for s in range(members)]
-    )
+    model = esagg.average([stopped_model(live_framework, task, s) for s in range(members)])
     loaded = getattr(treelite.frontend, f"from_{live_framework}")(model.to_native())
     X = make_data(task).test.X
     assert_close(treelite.gtil.predict(loaded, X).squeeze(), model.predict(X))

@@ -54,10 +54,11 @@ def assert_predicts_alike(wrapper, model, X):
 
 def test_it_is_the_frameworks_own_wrapper(framework, task, tmp_path):
     data = make_data(task, frame=True)
-    model = train(framework, data).aggregate()
+    model = train(framework, data, rounds=10).aggregate()
     models = [model, esagg.refit(model, *pairs(data))]
     if framework != "catboost":  # whose category statistics do not merge
-        models.append(esagg.average([model, train(framework, data, {"max_depth": 2}).aggregate()]))
+        shallow = train(framework, data, {"max_depth": 2}, 10).aggregate()
+        models.append(esagg.average([model, shallow]))
     for each in models:
         joblib.dump(each.to_sklearn(), tmp_path / "wrapper")
         for wrapper in each.to_sklearn(), joblib.load(tmp_path / "wrapper"):

@@ -32,7 +32,7 @@ def test_every_container_gives_the_same_model(framework, container, named):
     X_valid, X_test = data.valid.X, data.test.X
     for part in parts(data) if named else ():
         part.X = CONTAINERS["pandas"](part.X)
-    run = train(framework, data, X_test=convert(X_test))
+    run = train(framework, data, rounds=6, X_test=convert(X_test))
     expected = margins(run.aggregate().to_native(), data.test.X)
     assert_close(run.aggregate().test_predictions, expected)
     after = esagg.aggregate(run.booster, convert(X_valid), data.valid.y)
