@@ -14,6 +14,7 @@ train, valid = (X, y), (X_valid, y_valid)
 
 def fit(callback):
     params = {"objective": "multiclass", "num_class": 10, "verbose": -1}
+    params |= {"num_leaves": 8, "learning_rate": 0.3}
     return lgb.train(params, lgb.Dataset(*train), 1000, [lgb.Dataset(*valid)], callbacks=[callback])
 
 
