@@ -16,6 +16,7 @@ def objective(trial):
         "num_leaves": trial.suggest_int("num_leaves", 4, 64, log=True),
         "feature_fraction": trial.suggest_float("feature_fraction", 0.4, 1),
         "extra_trees": trial.suggest_categorical("extra_trees", [False, True]),
+        "learning_rate": 0.2,
         "verbose": -1,
     }
     callback = esagg.LightGBMCallback()

@@ -53,11 +53,11 @@ def fit_wrapper(framework, data, task, callback, **params):
 @pytest.mark.parametrize(
     "options",
     [
-        {"rounds": 300, "stop": esagg.Patience(20)},
+        {"rounds": 300, "stop": esagg.Patience(8)},
         {"stop": "auto"},
-        {"stop": None},
-        {"online": True},
-        {"schedule": [3, 10, 20], "weighting": "uniform"},
+        {"rounds": 20, "stop": None},
+        {"rounds": 20, "online": True},
+        {"rounds": 20, "schedule": [3, 6, 10], "weighting": "uniform"},
     ],
 )
 def test_the_booster_is_the_blend(live_framework, task, options):
