@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .operations.refining import refine
     from .operations.refitting import refit
     from .recording.public import Recording
+    from .trees.rows import Rows
 
 __version__ = "0.2.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "OnImprovement",
     "Patience",
     "Recording",
+    "Rows",
     "Softmax",
     "UnsupportedError",
     "XGBoostCallback",
@@ -81,6 +83,7 @@ _HOMES = {
     "operations.refining": "refine",
     "operations.refitting": "refit",
     "recording.public": "Recording",
+    "trees.rows": "Rows",
 }
 
 if not TYPE_CHECKING:

@@ -22,9 +22,10 @@ from .core.options import MEMORY_LIMIT, Blend, Options
 from .core.weights.rules import Weighting
 from .exceptions import UnsupportedError
 from .model.booster import AggregatedBooster, from_run
-from .operations.replay import ValidationRows, replay
+from .operations.replay import Partition, replay
 from .trees.protocol import Trees
 from .trees.registry import trees_of
+from .trees.rows import Rows
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")
@@ -33,11 +34,11 @@ distributed = import_extra("distributed", "dask")
 __all__ = ["aggregate", "predict"]
 
 
-def _make_rows(trees: Trees, X: Any, y: Any, sample_weight: Any, offset: Any) -> ValidationRows:
-    return ValidationRows(trees, X, offset, trees.targets(X, y, sample_weight, None), False)
+def _make_rows(trees: Trees, *columns: Any) -> Partition:
+    return Partition(trees, Rows(*columns), False)
 
 
-def _record(rows: ValidationRows, rounds: list[int]) -> tuple[list[Array], Targets]:
+def _record(rows: Partition, rounds: list[int]) -> tuple[list[Array], Targets]:
     return list(rows.margins(rounds)), rows.targets
 
 
@@ -50,18 +51,18 @@ def _apply(
     return term(Block(margins, recorded[1], scoring), *args)
 
 
-def _on_a_copy(rows: ValidationRows, function: Callable[..., Any], *args: Any) -> Any:
+def _on_a_copy(rows: Partition, function: Callable[..., Any], *args: Any) -> Any:
     """So that a worker does not keep the framework's own form of every partition."""
     return function(copy.copy(rows), *args)
 
 
-class ClusterRows(ValidationRows):
+class ClusterRows(Partition):
     """Everything here comes from tasks, never from `scatter`, so a lost piece is computed again."""
 
     def __init__(
         self, trees: Trees, client: Any, futures: Sequence[Any], lengths: list[int]
     ) -> None:
-        super().__init__(trees, None, None, Targets(np.empty(0)), False)
+        super().__init__(trees, Rows(None), False)
         self._client, self._futures, self._lengths = client, futures, lengths
         self._counted = False
 
@@ -87,13 +88,13 @@ class ClusterRows(ValidationRows):
             _require_summable("metric", metric.name, metric.summable)
         _require_summable("loss", loss.name, rowwise and loss.traits.rowwise)
         if loss.traits.on_classes and not self._counted:
-            self._counted, classes = True, max(self.trees.facts.outputs, 2)
-            if np.count_nonzero(self.total(ValidationRows.class_counts, classes)) < 2:
+            self._counted, classes = True, max(self.trees.recipe.outputs, 2)
+            if np.count_nonzero(self.total(Partition.class_counts, classes)) < 2:
                 warn_about_one_class()
 
     def recording(self, rounds: list[int], scoring: Scoring) -> Checkpoints:
         recorded = self._map(self._futures, _on_a_copy, _record, rounds)
-        recording = ClusterRecording([], np.array(rounds), self.targets, scoring)
+        recording = ClusterRecording([], np.array(rounds), Targets(np.empty(0)), scoring)
         add_up = partial(self.add_up, recorded)
         return recording.having(n_rows=sum(self._lengths), all_rounds=rounds, add_up=add_up)
 
@@ -267,7 +268,7 @@ def predict(
     if offset is not None and not np.isscalar(offset):
         lengths = _lengths(X, _compute)
         offsets = _aligned("offset", offset, lengths, _compute)
-    sent, outputs = dask.delayed(model, traverse=False), model.facts.outputs
+    sent, outputs = dask.delayed(model, traverse=False), model.recipe.outputs
     blocks = [
         da.from_delayed(
             dask.delayed(_predict_part)(sent, part, part_offset, raw),

@@ -42,10 +42,9 @@ def few_rounds(request, monkeypatch):
     marker, train = request.node.get_closest_marker("rounds"), lightgbm.engine.train
     most = marker.args[0] if marker else 20
 
-    def cut(params, *args, **options):
-        if "num_iterations" in params and "stop=None" not in repr(options["callbacks"]):
-            params = params | {"num_iterations": min(params["num_iterations"], most)}
-        return train(params, *args, **options)
+    def cut(params, data, rounds, *args, **options):
+        may_stop = any(getattr(each, "stop", None) for each in options["callbacks"])
+        return train(params, data, min(rounds, most) if may_stop else rounds, *args, **options)
 
     monkeypatch.setattr(lightgbm.engine, "train", cut)
 

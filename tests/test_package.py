@@ -56,7 +56,17 @@ def test_every_public_name_resolves_and_no_module_shadows_one():
 
 # A layer imports only from itself and from those before it.
 LAYERS = [
-    *("exceptions", "core", "trees", "reporting", "recording", "model", "operations", "callback"),
+    *(
+        "exceptions",
+        "core",
+        "trees",
+        "leaves",
+        "reporting",
+        "recording",
+        "model",
+        "operations",
+        "callback",
+    ),
     *("frameworks", "estimators", "dask", "__init__"),
 ]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}

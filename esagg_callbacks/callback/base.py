@@ -203,7 +203,7 @@ class Callback(ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._reset(checked_state(state)["arguments"])
-        self._summary, self._finished = state["summary"], state.get("run")
+        self._summary = state["summary"]
 
     def __repr__(self) -> str:
         shown = (f"{name}={getattr(self, name)!r}" for name in ("schedule", "stop", "weighting"))

@@ -31,7 +31,7 @@ def require_own_model(fitted: Any, recorded: Trees, prefixes: Sequence[Prefix]) 
 def with_labels_of(fitted: Any, run: Run) -> Run:
     require_own_model(fitted, run.trees, run.paths[0][0].prefixes)
     labels = getattr(fitted, "classes_", None) if hasattr(type(fitted), "fit") else None
-    return run if labels is None or run.trees.facts.labels is not None else run.labelled(labels)
+    return run if labels is None or run.trees.recipe.labels is not None else run.labelled(labels)
 
 
 def require_same_rows(margins: Array, recorded: Array | None, link: Link, rows: int) -> None:
@@ -48,7 +48,7 @@ def require_same_rows(margins: Array, recorded: Array | None, link: Link, rows: 
 def with_validation_rows(run: Run, X: Any) -> Run:
     """For a run that is over, and of which the offsets and the folds' rows are not kept."""
     (fold, *others), recording = run.paths[0], run.recording
-    if others or (fold.trees.facts.needs_offset and fold.trees.carried(X).offset is None):
+    if others or (fold.trees.recipe.needs_offset and fold.trees.carried(X).offset is None):
         return run
     data = fold.trees.prepare(X, None)
     margins = next(fold.trees.staged(data, fold.prefixes[-1:]))

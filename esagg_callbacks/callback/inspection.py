@@ -40,6 +40,10 @@ def caller_locals(module: str, functions: str, names: str) -> dict[str, Any] | N
     return None
 
 
+def is_called_from(module: str, functions: str) -> bool:
+    return caller_locals(module, functions, "") is not None
+
+
 def training_locals(module: str, functions: str, names: str) -> dict[str, Any]:
     if (found := caller_locals(module, functions, names)) is None:
         raise RuntimeError(

@@ -15,6 +15,8 @@ from ..model.file import from_bytes, to_bytes
 from ..model.run import Fold, Run
 from ..recording.file import scoring_parts, scoring_state
 from ..recording.public import Recording
+from ..trees.reader import Reading
+from ..trees.rows import Rows
 from .belonging import require_own_model
 
 
@@ -46,9 +48,9 @@ def from_summary(
             "before pickling."
         )
     loss, metric = scoring_parts(summary)
-    targets = trees.targets(X, y, None, None)
-    margins = list(trees.staged(trees.prepare(X, None), member.prefixes))
-    link = trees.facts.objective.link
+    rows = Reading(trees, Rows(X, y))
+    targets, margins = rows.targets, list(trees.staged(rows.data, member.prefixes))
+    link = trees.recipe.objective.link
     scoring = Scoring.checked(loss, link, options.metric or metric, margins[0], targets)
     recording = Recording.of(margins, model.rounds, targets, scoring)
     if not np.isclose(recording.losses, summary["losses"], rtol=1e-3).any():

@@ -19,7 +19,7 @@ from ..exceptions import FileError
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**30
 _MANIFEST = "manifest.json"
 _MANIFEST_SHARE = 16  # parsed JSON takes many times its size in memory

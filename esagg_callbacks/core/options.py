@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
@@ -29,6 +30,8 @@ class Options:
     metric: Metric | None = None
     schedule: Schedule = parse_schedule(None)  # noqa: RUF009
     memory_limit: int = MEMORY_LIMIT
+    seed: int = 0
+    verbose: bool = False
 
     @classmethod
     def parse(
@@ -57,6 +60,18 @@ class Options:
             positive_int("max_rounds", self.max_rounds)
         if self.blend not in get_args(Blend):
             raise ValueError(f"blend must be one of {get_args(Blend)}, got {self.blend!r}.")
+
+    def followed(
+        self, trained: Callable[[], Metric | None], logs_loss: bool
+    ) -> tuple[Metric | None, bool]:
+        """The metric to follow, and whether the framework's log orders the rounds as it does.
+
+        That is ours, else the one that the framework was given, else the loss, which is None.
+        """
+        if self.metric is not None:
+            return self.metric, False
+        metric = trained()
+        return metric, metric is not None or (self.loss is None and logs_loss)
 
     def eligible(self, rounds: Array, costs: Array) -> Array:
         return (rounds >= (self.start or 0)) & (costs <= (self.max_rounds or np.inf))

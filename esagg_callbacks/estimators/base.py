@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -19,19 +19,18 @@ from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, number_in
 from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
+from ..core.loss.scoring import Objective
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster
+from ..trees.recipe import Recipe
 from ..trees.schema import Schema
 from ..trees.tables import Table, as_table
-from ..trees.training import Goal
 from . import spare_folds
 from .data import Data, labelled_part
-from .fitting import fit_portfolio
-from .goals import check_labels, parse_monotone, parse_objective
-from .members import Spec
-from .portfolio import Portfolio, given_members, portfolio_for, schemas_for
-from .start import Start
+from .fitting import fit_portfolio, with_weights
+from .goals import check_labels, parse_monotone, parse_objective, with_start
+from .portfolio import Portfolio, given_members, of_given, of_preset
 
 E = TypeVar("E", bound="Aggregated")
 
@@ -184,31 +183,33 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         X = _checked(X)
         labels = self._classes(target := column_or_1d(y, warn=True))
         classes = 0 if labels is None else len(labels)
-        given = given_members(self.estimator, classes)
-        schemas = schemas_for(given, X)
-        part = partial(
-            labelled_part, labels=labels, class_weights=self._class_weights(labels, target)
-        )
-        data = Data([X], [part(X, target, sample_weight, offset, 0)], schemas[0], labels)
+        if self.preset not in ("fast", "best"):
+            raise ValueError(f"preset must be 'fast' or 'best', got {self.preset!r}.")
+        given = given_members(self.estimator, classes, X)
+        class_weights = self._class_weights(labels, target)
+        part = partial(labelled_part, labels=labels, class_weights=class_weights)
+        schema = given[0].schema if given else Schema.learn(X)
+        data = Data([X], [part(X, target, sample_weight, offset, 0)], schema, labels)
         if X_val is not None:
             data.tables.append(X_val := _checked(X_val))
             data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
         seed = int(check_random_state(self.random_state).randint(2**30))
         fold = spare_folds.are_allowed(self)
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
-        portfolio, schemas = self._plan(given, schemas, data, options, offset is not None)
-        self.booster_: AggregatedBooster = fit_portfolio(
+        portfolio = self._plan(given, data, options, seed)
+        model = fit_portfolio(
             portfolio,
-            schemas,
             data,
             options,
-            seed,
             maximize=self.maximize,
             refit=self.refit,
             deadline=deadline,
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
+        weighted = sample_weight is not None and bool(np.ptp(np.asarray(sample_weight)))
+        by_class = None if class_weights is None else class_weights.tolist()
+        self.booster_: AggregatedBooster = with_weights(model, weighted, by_class)
 
         self.n_features_in_ = X.shape[1]
         self.__dict__.pop("feature_names_in_", None)
@@ -218,39 +219,38 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             self.classes_ = labels
         return self
 
-    def _plan(
-        self,
-        given: list[Spec],
-        schemas: list[Schema],
-        data: Data,
-        options: Options,
-        has_offset: bool,
-    ) -> tuple[Portfolio, list[Schema]]:
-        """The members and how each reads the columns. What they cannot train is refused here."""
-        X, schema, classes = data.tables[0], schemas[0], data.classes
-        objective = parse_objective(
-            getattr(self, "objective", None), options, not (given or classes)
-        )
+    def _plan(self, given: list[Recipe], data: Data, options: Options, seed: int) -> Portfolio:
+        """The members. What they cannot train is refused here."""
+        X, schema, classes = data.tables[0], data.schema, data.classes
+        loss = parse_objective(getattr(self, "objective", None), options, not (given or classes))
         monotone = parse_monotone(self.monotone_constraints, X.names, schema, classes)
         for part in data.everything, *(train for train, _ in data.splits):
-            check_labels(objective, part.y)
+            check_labels(loss, part.y)
+        task = "multiclass" if classes > 2 else "binary" if classes else "regression"
+        levels = len(loss.parameters) if loss else 0
+        job = Recipe(
+            "",
+            objective=Objective("planned", task),
+            outputs=max(classes * (classes > 2), levels, 1),
+            loss=loss,
+            needs_offset=data.everything.offset is not None,
+            monotone=monotone,
+        )
         if given:
-            data.start = Start(lift=0.0 if has_offset else None, has_offset=has_offset)
-        else:
-            data.start = Start.for_presets(data.everything, objective, classes, has_offset)
-            schema = schema.with_calendar(X, leave_out=np.flatnonzero(monotone).tolist())
-            monotone = monotone and monotone + (0,) * len(schema.calendar)
-        goal = Goal(objective, monotone, has_offset, is_far=bool(data.start.centre))
+            return of_given(given, job, data.labels, seed)
+        schema = schema.with_calendar(X, leave_out=np.flatnonzero(monotone).tolist())
+        job = replace(
+            job, schema=schema, monotone=monotone and monotone + (0,) * len(schema.calendar)
+        )
         rows = round(np.mean([len(train.y) for train, _ in data.splits]))
         # Under max_rounds, a refit has the rounds that were validated.
         refit_rows = len(data.everything.y) if self.refit and not options.max_rounds else None
-        portfolio = portfolio_for(given, self.preset, rows, refit_rows, goal)
-        return portfolio, schemas if given else [schema] * len(portfolio.members)
+        return of_preset(self.preset, with_start(job, data.everything), rows, refit_rows, seed)
 
     def _features(self, X: Any, offset: Any) -> Table:
         """The model reads the columns. These checks only word errors as scikit-learn does."""
         check_is_fitted(self, "booster_")
-        if offset is not None and not self.booster_.facts.needs_offset:
+        if offset is not None and not self.booster_.recipe.needs_offset:
             raise ValueError("This estimator was fitted without an offset, so it takes none.")
         table = as_table(X)
         if table.names is None and table.shape[1:] != (self.n_features_in_,):

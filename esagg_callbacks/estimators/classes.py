@@ -62,7 +62,7 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
         --------
         >>> score = esagg.AggregatedRegressor().fit(X, y).score(X_valid, y_valid)
         """
-        values, loss = self.predict(X, offset), self.booster_.facts.objective.loss
+        values, loss = self.predict(X, offset), self.booster_.recipe.objective.loss
         if values.ndim == 1 or loss is None:
             return float(r2_score(y, values, sample_weight=sample_weight))
         pairs = zip(values.T, loss.parameters, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,26 +19,21 @@ from ..model.file import Contents
 from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
-from ..trees.schema import Schema
+from ..trees.protocol import Trees
+from ..trees.recipe import Recipe
 from . import spare_folds
 from .data import Data
-from .members import Spec, Trained, Trainer
+from .members import Runner, Trained
 from .portfolio import Portfolio
 
 
 def _train_in_time(
-    trainer: Trainer,
-    spec: Spec,
-    seed: int,
-    deadline: float,
-    required: bool,
-    follow: bool,
-    threads: int,
+    runner: Runner, recipe: Recipe, deadline: float, required: bool, follow: bool, threads: int
 ) -> Trained | None:
     if not required and time.time() > deadline:
         return None
-    trained = trainer.train(spec, seed, threads, deadline)
-    return trainer.followed(trained, threads) if follow else trained
+    trained = runner.train(recipe, threads, deadline)
+    return runner.followed(trained, threads) if follow else trained
 
 
 def _joined(runs: list[Run]) -> Run:
@@ -48,10 +44,8 @@ def _joined(runs: list[Run]) -> Run:
 
 def fit_portfolio(
     portfolio: Portfolio,
-    schemas: list[Schema],
     data: Data,
     options: Options,
-    seed: int,
     *,
     maximize: bool | None,
     refit: bool,
@@ -74,34 +68,28 @@ def fit_portfolio(
         "maximize": maximize,
         "schedule": portfolio.schedule,
     }
-    shares = fold_shares([(train.places, valid.places) for train, valid in data.splits])
-    pairs: list[tuple[Trainer, Spec]] = []
-    for spec, schema in zip(portfolio.members, schemas, strict=True):
-        alike = (t for t, other in pairs if (other.framework, t.schema) == (spec.framework, schema))
-        trainer = next(alike, None) or Trainer(  # members that can share their rows do
-            schema,
-            *data.rows_for(spec.framework, schema, refit),
-            data.labels,
-            portfolio.goal,
-            data.start,
-            given,
-            portfolio.patience,
-            pace,
-            shares,
-            cancelled,
+    shares = fold_shares([(train.X, valid.X) for train, valid in data.splits])
+    common: Any = data.labels, given, portfolio.patience, pace, shares, cancelled
+    pairs: list[tuple[Runner, Recipe]] = []
+    for member in portfolio.members:  # those that can share their rows do
+        alike = (
+            r for r, m in pairs if (m.framework, m.schema) == (member.framework, member.schema)
         )
-        pairs.append((trainer, spec))
-    if portfolio.given and (len(pairs) > 1 or (options.loss and options.loss.function)):
-        _joined([trainer.first_round(spec) for trainer, spec in pairs])  # a mismatch shows at once
+        pairs.append((next(alike, None) or Runner(*data.rows_for(member, refit), *common), member))
+    if pairs[0][1].wrapper and (len(pairs) > 1 or (options.loss and options.loss.function)):
+        # A mismatch shows at once.
+        _joined(
+            [runner.along(member, runner.splits[0], np.ones(1, int), 1) for runner, member in pairs]
+        )
 
     follow = len(data.splits) > 1 and not data.has_spare_folds
-    tasks = [(*pair, seed + k, training_deadline, k == 0, follow) for k, pair in enumerate(pairs)]
+    tasks = [(*pair, training_deadline, k == 0, follow) for k, pair in enumerate(pairs)]
     results = in_parallel(_train_in_time, tasks, "Training")
-    trained = [(trainer, each) for (trainer, _), each in zip(pairs, results, strict=True) if each]
+    trained = [(runner, each) for (runner, _), each in zip(pairs, results, strict=True) if each]
     rounds = np.mean([each.run.recording.rounds[-1] for _, each in trained])
     if data.has_spare_folds and rounds <= spare_folds.MOST_ROUNDS:
-        results = in_parallel(Trainer.followed, trained, "Other folds")
-        trained = [(trainer, each) for (trainer, _), each in zip(trained, results, strict=True)]
+        results = in_parallel(Runner.followed, trained, "Other folds")
+        trained = [(runner, each) for (runner, _), each in zip(trained, results, strict=True)]
     run = _joined([each.run for _, each in trained])
     run = Run(run.recording.having(fold_rows=data.fold_rows), run.paths)
     validated = from_run(run, options, weights := options.weights(run.recording))
@@ -111,13 +99,30 @@ def fit_portfolio(
     paths = zip(trained, run.recording.each_path(), strict=True)
     used = [(each, path) for each, path in paths if weights[path].any()]
     refits = in_parallel(
-        Trainer.refit, [(*each, weights[path], deadline) for each, path in used], "Refitting"
+        Runner.refit, [(*each, weights[path], deadline) for each, path in used], "Refitting"
     )
     members: list[Member] = []
     for member, (_, path) in zip(refits, used, strict=True):
         own = np.where(np.isin(np.arange(len(weights)), path), weights, 0)
         members += [member] if member else [kept for kept, _ in run.members(own)]
     return assemble(Contents(members), Origin(validated.origin.blends))
+
+
+def with_weights(
+    model: AggregatedBooster, weighted: bool, by_class: list[float] | None
+) -> AggregatedBooster:
+    """Members saw the product of sample and class weights, which their recipes must keep apart."""
+    if by_class is None:
+        return model
+
+    def told(trees: Trees) -> Trees:
+        own = trees.recipe.class_weights  # the member's own
+        both = np.multiply(by_class, own if isinstance(own, list) else 1).tolist()
+        return trees.having(weighted=weighted, class_weights=both)
+
+    members = [replace(member, trees=told(member.trees)) for member in model.members]
+    origin = model.origin._replace(runs=[run.with_trees(told) for run in model.origin.runs])
+    return assemble(model.contents()._replace(members=members), origin)
 
 
 def _in_parallel(

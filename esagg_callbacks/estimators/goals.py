@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 from ..core.checks import Array
 from ..core.loss.losses import Loss, parse_loss
 from ..core.options import Options
+from ..trees.recipe import Recipe
+from ..trees.rows import Rows
 from ..trees.schema import Schema
 
+_FAR = 100  # spreads between the labels and 0, beyond which float32 begins to blur them
 _OBJECTIVES = (
     "squared_error",
     "absolute_error",
@@ -91,3 +95,22 @@ def parse_monotone(
             "monotone_constraints needs two classes: with more, no probability would keep them."
         )
     return tuple(signs) if any(signs) else ()
+
+
+def with_start(job: Recipe, rows: Rows) -> Recipe:
+    """With the constants that a preset's members train without, and that then go into the trees."""
+    y, weight, loss = rows.y, np.abs(rows.sample_weight), job.loss
+    offset = np.zeros(len(y)) if rows.offset is None else rows.offset
+    if job.objective.task == "binary" and job.needs_offset:
+        share = np.average(y > 0, weights=weight)
+        return replace(job, lift=float(np.log(share / (1 - share)) - offset.mean()))
+    if job.classes is not None:
+        return job
+    if loss is not None and loss.link == "exp":  # CatBoost would start from 0
+        rate = (weight @ y) / (weight @ np.exp(offset - offset.max()))
+        return replace(job, lift=float(np.log(rate) - offset.max()))
+    centre = float(np.median(y)) if abs(y.mean()) > _FAR * y.std() else 0.0
+    lifted = job.needs_offset or (loss is not None and loss.name == "huber")
+    return replace(
+        job, centre=centre, lift=float(np.median(y - centre - offset)) if lifted else None
+    )

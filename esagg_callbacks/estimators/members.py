@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,35 +15,27 @@ from ..core.checks import Array
 from ..core.loss.links import IDENTITY, Link
 from ..core.loss.losses import Loss
 from ..core.loss.metrics import pooled
-from ..core.loss.scoring import Objective, Scoring
+from ..core.loss.scoring import Scoring
 from ..core.loss.targets import encode_labels, join_targets
 from ..exceptions import NotTrainedError
 from ..model.member import Member
 from ..model.run import Fold, Run
+from ..model.training import (
+    adopted,
+    as_trained,
+    joined,
+    more_attempts,
+    restored,
+    retrained,
+    runs_of,
+)
 from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
-from ..trees.registry import plugin_named
-from ..trees.schema import Schema
-from ..trees.training import Goal, Job, Rows
+from ..trees.recipe import Recipe
+from ..trees.registry import plugin_named, trainer_of
+from ..trees.rows import Rows, Split
+from ..trees.trainer import MAX_ROUNDS, Setup
 from .pace import Pace
-from .start import Start
-
-_MOST_ATTEMPTS = 8  # for each round
-
-
-class Spec(NamedTuple):
-    framework: str
-    estimator: Any  # an unfitted wrapper, or a dict of parameters
-
-    @property
-    def is_given(self) -> bool:
-        return not isinstance(self.estimator, dict)
-
-    def with_rate_times(self, factor: float) -> Spec:
-        if factor == 1:
-            return self
-        rate = factor * self.estimator["learning_rate"]
-        return self._replace(estimator=self.estimator | {"learning_rate": rate})
 
 
 @dataclass(frozen=True)
@@ -60,168 +51,164 @@ class TimedPatience(Patience):
 
 
 class Trained(NamedTuple):
-    spec: Spec
-    seed: int
+    recipe: Recipe
     run: Run
     seconds_per_row_round: float
     is_gaining: bool  # the run ended before its patience did
 
 
 @dataclass(frozen=True)
-class Trainer:
+class Runner:
     """For the members of one framework that read the columns alike."""
 
-    schema: Schema
-    splits: Sequence[tuple[Rows, Rows]]  # (training rows, validation rows), the largest first
+    splits: Sequence[Split]  # the largest first
     everything: Rows | None  # None: no refit
     labels: Array | None
-    goal: Goal
-    start: Start
     options: dict[str, Any]  # for the callback
     patience: Patience
     pace: Pace
     shares: list[float]  # of each split in a model that is not refitted
     cancelled: list[bool]  # filled to end the runs in other threads
+    binned: dict[Any, Any] = field(default_factory=dict)
 
-    def _run(self, spec: Spec, job: Job, **options: Any) -> Run:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"binned": {}}
+
+    def _run(self, recipe: Recipe, split: Split, rounds: int, threads: int, **options: Any) -> Run:
         """`options` are for the callback."""
-        given, levels = self.options | options, self.goal.values
-        split = len(levels) > 1 and plugin_named(spec.framework).Trees.one_quantile_a_run
+        given, parts, valid = self.options | options, runs_of(recipe), split.valid
         # The user's loss would see other labels or outputs, or give a custom objective its link.
-        if unscored := bool(split or self.start.centre or self.goal.name == "huber"):
-            given |= {"loss": None, "metric": None}
-        run = self._by_level(spec, job, given) if split else self._fit(spec, job, given)
-        run = self.start.restored(run, job.valid.y)
-        run = run.with_trees(lambda trees: trees.with_schema(self.schema))
-        if len(levels) > 1:
+        if unscored := len(parts) > 1 or bool(recipe.centre or recipe.function):
+            given |= {"loss": recipe.loss if recipe.function else None, "metric": None}
+        runs = []
+        for output, part in enumerate(parts):
+            rows = Split(*(as_trained(part, each, output) for each in split))
+            stop = given["stop"] and given["stop"].for_one_of(len(parts) - output)
+            runs.append(self._fit(part, rows, rounds, threads, given | {"stop": stop}))
+        run = runs[0] if len(runs) == 1 else _side_by_side(runs, recipe, valid)
+        run = run.with_trees(lambda trees: restored(trees, recipe).with_schema(recipe.schema))
+        if recipe.centre:
+            margins = [each.astype(float) + recipe.centre for each in run.recording.margins]
+            targets = replace(run.recording.targets, y=valid.y)
+            run = replace(run, recording=run.recording.with_rows(margins, targets))
+        if len(recipe.levels) > 1:
             run = run.with_link(Link("sorted"))
         if unscored:
             run = run.rescored(self.options["loss"], self.options["metric"])
-        return run if self.labels is None else self._classified(run, self.labels, job)
+        return run if self.labels is None else self._classified(run, self.labels, recipe)
 
-    def _by_level(self, spec: Spec, job: Job, options: dict[str, Any]) -> Run:
-        """One run for each quantile, as the outputs of one model."""
-        runs, levels, stop = [], self.goal.values, options["stop"]
-        for done, level in enumerate(levels):
-            own = job._replace(goal=job.goal._replace(objective=Loss("quantile", (level,))))
-            timed = {"stop": stop and stop.for_one_of(len(levels) - done)}
-            runs.append(self._fit(spec, own, options | timed))
-        loss, first = Loss("quantile", levels), runs[0].recording
-        trees = runs[0].trees.side_by_side([run.trees for run in runs[1:]])
-        trees = trees.having(objective=Objective("custom", loss=loss))
-        rounds = np.unique(np.concatenate([run.recording.rounds for run in runs])).tolist()
-        prefixes = list(map(trees.prefix, rounds))
-        margins = trees.staged(trees.prepare(job.valid.X, job.offset_of(job.valid)), prefixes)
-        recording = Recording.of(list(margins), rounds, first.targets, Scoring(loss, IDENTITY))
-        return Run.of(recording, [Fold(trees, prefixes)])
+    def _fit(
+        self, recipe: Recipe, split: Split, rounds: int, threads: int, options: dict[str, Any]
+    ) -> Run:
+        made: list[Any] = []
 
-    def _fit(self, spec: Spec, job: Job, options: dict[str, Any]) -> Run:
-        def callback(*valid: Any, loss: Loss | None = None) -> Any:
-            own = options | {"loss": options["loss"] or loss}
-            made = plugin_named(spec.framework).Callback(*valid, **own)
-            made.cancel_when(self.cancelled)
-            return made
+        def make_callback(*valid: Any) -> Any:
+            made.append(plugin_named(recipe.framework).Callback(*valid, **options))
+            made[0].cancel_when(self.cancelled)
+            return made[0]
 
-        job = job._replace(make_callback=callback)
-        estimator = copy.deepcopy(spec.estimator)  # `clone` fails on some CatBoost parameters
-        fitted, used = plugin_named(spec.framework).fit_estimator(estimator, job)
+        is_scored = options["stop"] is not None
+        setup = Setup(threads, None, split.valid, make_callback, is_scored, self.binned)
+        trainer_of(recipe.framework).train(recipe, split.train, rounds, setup)
         try:
-            run: Run = used.recorded_run(fitted)
+            run: Run = made[0].recorded_run()
         except NotTrainedError:
-            raise TypeError(
-                f"{type(estimator).__name__}.fit did not pass its callbacks on."
-            ) from None
-        return used.recorded_run(fitted, job.valid.X) if run.recording.inexact.any() else run
+            name = type(recipe.wrapper).__name__
+            raise TypeError(f"{name}.fit did not pass its callbacks on.") from None
+        return made[0].recorded_run(None, split.valid.X) if run.recording.inexact.any() else run
 
-    def _classified(self, run: Run, labels: Array, job: Job) -> Run:
+    def _classified(self, run: Run, labels: Array, planned: Recipe) -> Run:
         """With the estimator's labels, in their order."""
-        facts = run.trees.facts
-        if facts.classes is None:
+        recipe = run.trees.recipe
+        if recipe.classes is None:
             raise ValueError(
-                f"The objective {facts.objective.name!r} gives no class probabilities. For a "
+                f"The objective {recipe.objective.name!r} gives no class probabilities. For a "
                 "custom objective, pass a named loss that says how, such as loss='log_loss'."
             )
-        if job.labels is not None and facts.labels is not None and len(facts.labels) == len(labels):
-            order = np.argsort(encode_labels(facts.labels, labels))
+        if planned.wrapper and recipe.labels is not None and len(recipe.labels) == len(labels):
+            order = np.argsort(encode_labels(recipe.labels, labels))
             if (np.diff(order) < 0).any():
                 run = run.in_class_order(order).rescored(
                     self.options["loss"], self.options["metric"]
                 )
         return run.labelled(labels)
 
-    def _job(
-        self, spec: Spec, split: tuple[Rows, Rows], rounds: Any, threads: int, seed: int
-    ) -> Job:
-        classes = 0 if self.labels is None else len(self.labels)
-        labels = self.labels if spec.is_given else None
-        return Job(*split, classes, labels, self.schema, self.goal, rounds, threads, seed)
-
-    def _along(
-        self, spec: Spec, split: tuple[Rows, Rows], rounds: Array, threads: int, seed: int
-    ) -> Run:
+    def along(self, recipe: Recipe, split: Split, rounds: Array, threads: int) -> Run:
         """Train to the last of `rounds` and record those. Growth may have ended before them."""
-        options = {"schedule": [1, *rounds.tolist()], "stop": None}
-        run = self._run(spec, self._job(spec, split, int(rounds[-1]), threads, seed), **options)
-        if (grown := run.trees.n_rounds) < rounds[-1]:
-            # LightGBM adds no tree in an attempt that finds no split, so allow it more attempts.
-            attempts = int(rounds[-1] * min(2 * rounds[-1] / grown, _MOST_ATTEMPTS))
-            run = self._run(spec, self._job(spec, split, attempts, threads, seed), **options)
+        options, last = {"schedule": [1, *rounds.tolist()], "stop": None}, int(rounds[-1])
+        run = self._run(recipe, split, last, threads, **options)
+        if (grown := run.trees.n_rounds) < last:
+            run = self._run(recipe, split, more_attempts(last, grown), threads, **options)
         nearest = np.searchsorted(run.recording.rounds, rounds, side="right") - 1
         fold = run.paths[0][0]
         fold = fold._replace(prefixes=[fold.prefixes[k] for k in nearest])
         return Run(run.recording.select(nearest), [[fold]])
 
-    def first_round(self, spec: Spec) -> Run:
-        return self._along(spec, self.splits[0], np.ones(1, int), 1, 0)
-
-    def train(self, spec: Spec, seed: int, threads: int, deadline: float) -> Trained:
+    def train(self, recipe: Recipe, threads: int, deadline: float) -> Trained:
         """On the first split, which decides the rounds."""
         started = time.time()
         stop = TimedPatience(self.patience.rounds, deadline, growth=self.patience.growth)
         stop = stop.for_one_of(len(self.splits))
-        run = self._run(spec, self._job(spec, self.splits[0], None, threads, seed), stop=stop)
+        run = self._run(recipe, self.splits[0], recipe.rounds or MAX_ROUNDS, threads, stop=stop)
         rounds, best = run.recording.rounds, run.recording.scores.argmin()
-        seconds = (time.time() - started) / (rounds[-1] * len(self.splits[0][0].y))
+        seconds = (time.time() - started) / (rounds[-1] * len(self.splits[0].train.y))
         is_gaining = not self.patience.is_exhausted(rounds[-1] - rounds[best], rounds[best])
-        return Trained(spec, seed, run, seconds, is_gaining)
+        return Trained(recipe, run, seconds, is_gaining)
 
     def followed(self, trained: Trained, threads: int) -> Trained:
         """With the other splits, along the same rounds so that their margins can be pooled."""
-        spec, seed, run, *_ = trained
-        rounds = run.recording.rounds
-        others = [self._along(spec, split, rounds, threads, seed) for split in self.splits[1:]]
+        recipe, run, *_ = trained
+        others = [
+            self.along(recipe, each, run.recording.rounds, threads) for each in self.splits[1:]
+        ]
         return trained._replace(run=_pooled([run, *others], self.shares))
 
     def refit(
         self, trained: Trained, weights: Array, deadline: float, threads: int
     ) -> Member | None:
         """The member trained on all rows, with its taper; None if it cannot be trusted."""
-        used = np.flatnonzero(weights)
-        validated, valid = trained.run.recording.select(used), self.splits[0][1]
-        if trained.run.trees.extrapolates:
-            keep_validated(
-                trained.spec.framework, "has linear trees, whose faults show only on unseen rows"
-            )
+        fold, rows, valid = trained.run.paths[0][0], self.everything, self.splits[0].valid
+        member, framework = Member(fold.trees, fold.prefixes, weights), fold.trees.framework
+        if fold.trees.extrapolates:
+            keep_validated(framework, "has linear trees, whose faults show only on unseen rows")
             return None
-        rows = self.everything
         assert rows is not None
-        row_rounds = self.pace.stretch * (last := validated.rounds[-1]) * len(rows.y)
+        row_rounds = self.pace.stretch * member.n_rounds * len(rows.y)
         seconds = max(trained.seconds_per_row_round * row_rounds, 1e-9)
         if (affordable := (deadline - time.time()) / seconds) < 1:
-            keep_validated(trained.spec.framework, "had no time left for its refit")
+            keep_validated(framework, "had no time left for its refit")
             return None
-        factor, divisor = self.pace.for_member(last, weights.sum(), trained.is_gaining, affordable)
-        spec, rounds = trained.spec.with_rate_times(1 / divisor), factor * validated.rounds
-        run = self._along(spec, (rows, valid), rounds.round().astype(int), threads, trained.seed)
-        shares = weights[used] / weights.sum()
-        expected = validated.take(np.arange(len(valid.y))).loss_of(shares)
-        if not holds_up(run.recording.loss_of(shares), expected):
-            keep_validated(
-                trained.spec.framework, "did worse after its refit on all rows than before"
-            )
+        factor, divisor = self.pace.for_member(
+            member.n_rounds, member.share, trained.is_gaining, affordable
+        )
+        slowed, setup = (
+            trained.recipe.with_rate_times(1 / divisor),
+            Setup(threads, binned=self.binned),
+        )
+        fresh = retrained(member, slowed, rows, factor, setup)
+        validated = trained.run.recording.take(np.arange(len(valid.y)))
+        margins = fresh.replay(fresh.trees.prepare(valid.X, valid.offset), "margin")
+        loss = validated.scoring.loss_value(margins, validated.targets)
+        if not holds_up(loss, validated.loss_of(weights / member.share)):
+            keep_validated(framework, "did worse after its refit on all rows than before")
             return None
-        fold = run.paths[0][0]
-        return Member(fold.trees, fold.prefixes, weights[used])
+        trees = fold.trees.having(fold.trees.recipe.with_rate_times(1 / divisor))
+        return adopted(trees, fresh, len(rows.y))
+
+
+def _side_by_side(runs: list[Run], recipe: Recipe, valid: Rows) -> Run:
+    """One run for each quantile, as the outputs of one model."""
+    trees = joined([run.trees for run in runs], recipe)
+    rounds = np.unique(np.concatenate([run.recording.rounds for run in runs])).tolist()
+    prefixes, data = (
+        list(map(trees.prefix, rounds)),
+        trees.prepare(valid.X, as_trained(recipe, valid).offset),
+    )
+    scoring = Scoring(Loss("quantile", recipe.levels), IDENTITY)
+    recording = Recording.of(
+        list(trees.staged(data, prefixes)), rounds, runs[0].recording.targets, scoring
+    )
+    return Run.of(recording, [Fold(trees, prefixes)])
 
 
 def _pooled(runs: Sequence[Run], shares: list[float]) -> Run:

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..core.checkpoints.schedules import Geometric, Schedule
 from ..core.checkpoints.stopping import AUTO, Patience
+from ..core.checks import Array
 from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError
 from ..operations.refitting import stretch_for
-from ..trees.registry import framework_of_model, plugin_named
+from ..trees.recipe import Recipe
+from ..trees.registry import framework_of_model, trainer_of
 from ..trees.schema import Schema
 from ..trees.tables import Table
-from ..trees.training import MAX_ROUNDS, Goal
-from .members import Spec
+from ..trees.trainer import MAX_ROUNDS
 from .pace import Pace
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
 _MANY_ROWS = 10_000
-_ROUNDS = {"lightgbm": "num_iterations", "xgboost": "n_estimators", "catboost": "iterations"}
 _TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
 _GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
@@ -28,15 +31,17 @@ _BAGGED = {"bagging_fraction": 0.7, "bagging_freq": 1}
 _RANDOM_SPLITS = {"extra_trees": True}
 
 
-def _lightgbm(rate: float, leaves: int, leaf_rows: int, l2: float, bins: int, **more: Any) -> Spec:
+def _lightgbm(
+    rate: float, leaves: int, leaf_rows: int, l2: float, bins: int, **more: Any
+) -> Recipe:
     sizes = {"num_leaves": leaves, "min_data_in_leaf": leaf_rows, "max_bin": bins}
-    return Spec("lightgbm", {"learning_rate": rate, "lambda_l2": l2} | sizes | more)
+    return Recipe("lightgbm", {"learning_rate": rate, "lambda_l2": l2} | sizes | more)
 
 
-def _catboost(rate: float, depth: int, bins: int, **more: Any) -> Spec:
+def _catboost(rate: float, depth: int, bins: int, **more: Any) -> Recipe:
     cheap_categories = {"one_hot_max_size": 32, "max_ctr_complexity": 1}
     sizes = {"depth": depth, "border_count": bins}
-    return Spec("catboost", {"learning_rate": rate} | sizes | cheap_categories | more)
+    return Recipe("catboost", {"learning_rate": rate} | sizes | cheap_categories | more)
 
 
 _FINE = _lightgbm(0.12, 20, 3, 0.1, 1023, feature_fraction_bynode=0.5, **_GROUPED)
@@ -56,7 +61,7 @@ _BEST = [
     *(_FINE, _RANDOM_LARGE, _COARSE, _RANDOM_SMALL, _RANDOM_MEDIUM),
     _catboost(0.1, 8, 32, rsm=0.5, l2_leaf_reg=1),
     _lightgbm(0.2, 6, 3, 0.1, 255, path_smooth=10, **_ONE_HOT),
-    Spec(
+    Recipe(
         "xgboost",
         {"learning_rate": 0.08, "max_depth": 10, "max_bin": 64, "min_child_weight": 0.5}
         | {"subsample": 0.6, "colsample_bylevel": 0.4},
@@ -77,96 +82,89 @@ _EFFORTS = {"fast": _Effort(1200, 1.7, 350, 4), "best": _Effort(MAX_ROUNDS, 1, 1
 
 
 class Portfolio(NamedTuple):
-    members: list[Spec]
-    patience: Patience
-    schedule: Schedule
-    goal: Goal
-    pace: Pace
-    given: bool = False  # the members are the user's
+    members: list[Recipe]
+    patience: Patience = AUTO
+    schedule: Schedule = Geometric()
+    pace: Pace = Pace()
 
 
-def portfolio_for(
-    given: list[Spec], preset: str, rows: int, refit_rows: int | None, goal: Goal
-) -> Portfolio:
+def of_preset(preset: str, job: Recipe, rows: int, refit_rows: int | None, seed: int) -> Portfolio:
     """`refit_rows` is None unless a refit follows that is free to take more rounds."""
-    if preset not in ("fast", "best"):
-        raise ValueError(f"preset must be 'fast' or 'best', got {preset!r}.")
-    if goal.monotone and goal.is_order_statistic:
-        raise UnsupportedError(
-            f"No framework keeps monotone_constraints under the objective {goal.objective}. A "
-            "'huber' objective with a small threshold comes close to the median."
-        )
-    for spec in given:
-        if lack := _lack(spec, goal):
-            raise UnsupportedError(f"A {spec.framework} member cannot be trained: {lack}.")
-    if given:
-        return Portfolio(given, AUTO, Geometric(), goal, Pace(), given=True)
+    _require_trainable(job)
     if preset == "fast":
         members = _FAST_ON_MANY_ROWS if rows >= _MANY_ROWS else _FAST
     else:
         members = _BEST + [_DEEP, _SAMPLED_FINE] * (rows >= _MANY_ROWS)
     effort, pace = _EFFORTS[preset], Pace()
-    if refit_rows is None:
-        members = [_capped(spec, effort.rounds) for spec in members]
-    else:
+    haste, rounds = 1.0, effort.rounds
+    if refit_rows is not None:
         # Large steps tell nearly as well which members suit the data, and for how long.
-        members = [_capped(s.with_rate_times(effort.haste), effort.hasty_rounds) for s in members]
+        haste, rounds = effort.haste, effort.hasty_rounds
         pace = Pace(
             stretch_for(refit_rows, rows, TUNED.preset_stretch), effort.slowing, TUNED.onward
         )
-    members = [_suited(spec, rows, goal) for spec in members]
-    for spec in members:
-        plugin_named(spec.framework)
-    members = [spec for spec in members if not _lack(spec, goal)]
+    planned: list[Recipe] = []
+    for each in members:
+        member = replace(job, framework=each.framework, parameters=each.parameters)
+        member = _suited(replace(member, rounds=each.rounds or rounds), rows).with_rate_times(haste)
+        with suppress(UnsupportedError):  # a preset does without those that cannot train the job
+            planned.append(trainer_of(each.framework).planned(member, seed + len(planned)))
     # Other members make up for what a run would gain from going far past its best round.
-    return Portfolio(members, Patience(25, growth=0.4), Geometric(1.4), goal, pace)
+    return Portfolio(planned, Patience(25, growth=0.4), Geometric(1.4), pace)
 
 
-def _capped(spec: Spec, rounds: int) -> Spec:
-    return spec._replace(estimator={_ROUNDS[spec.framework]: rounds} | spec.estimator)
+def of_given(given: list[Recipe], job: Recipe, labels: Array | None, seed: int) -> Portfolio:
+    _require_trainable(job)
+    planned = []
+    for place, each in enumerate(given):
+        schema = replace(each.schema, labels=labels)  # they see the user's own
+        member = replace(job, framework=each.framework, schema=schema, wrapper=each.wrapper)
+        try:
+            planned.append(trainer_of(each.framework).planned(member, seed + place))
+        except UnsupportedError as lack:
+            raise UnsupportedError(
+                f"A {each.framework} member cannot be trained: {lack}."
+            ) from None
+    return Portfolio(planned)
 
 
-def _lack(spec: Spec, goal: Goal) -> str | None:
-    return None if goal == Goal() else plugin_named(spec.framework).lacks(spec.estimator, goal)
+def _require_trainable(job: Recipe) -> None:
+    """The frameworks set such a leaf to a quantile of its rows, whatever the constraints."""
+    if job.monotone and job.loss is not None and job.loss.name in ("quantile", "absolute_error"):
+        raise UnsupportedError(
+            f"No framework keeps monotone_constraints under the objective {job.loss}. A "
+            "'huber' objective with a small threshold comes close to the median."
+        )
 
 
-def _suited(spec: Spec, rows: int, goal: Goal) -> Spec:
+def _suited(member: Recipe, rows: int) -> Recipe:
     """More rows support larger trees. A leaf needs rows on both sides of a quantile."""
-    growth = min(max(rows / _TUNED_ROWS, 1) ** 0.5, 8)
-    params = dict(spec.estimator)
-    if spec.framework == "lightgbm":
+    growth, params = min(max(rows / _TUNED_ROWS, 1) ** 0.5, 8), dict(member.parameters)
+    if member.framework == "lightgbm":
         params["num_leaves"] = round(params["num_leaves"] * growth)
-        if goal.name == "quantile":
-            least = min(_TAIL_ROWS / min(goal.values[0], 1 - goal.values[-1]), rows / 8)
+        if member.loss is not None and member.loss.name == "quantile":
+            least = min(_TAIL_ROWS / min(member.levels[0], 1 - member.levels[-1]), rows / 8)
             params["min_data_in_leaf"] = max(params["min_data_in_leaf"], round(least))
-    elif spec.framework == "catboost":
+    elif member.framework == "catboost":
         params["depth"] = min(params["depth"] + int(math.log2(growth)), 10)
-    return spec._replace(estimator=params)
+    return replace(member, parameters=params)
 
 
-def given_members(estimator: Any, classes: int) -> list[Spec]:
+def given_members(estimator: Any, classes: int, X: Table) -> list[Recipe]:
+    """The user's estimators, each with the way in which it reads the columns."""
     if estimator is None:
         return []
     estimators = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
     if not estimators:
         raise ValueError("estimator must be an estimator or a list of them, got an empty list.")
-    specs = [Spec(framework_of_model(each), each) for each in estimators]
-    kind = "Classifier" if classes else "Regressor"
+    learn = cache(lambda kinds: Schema.learn(X, dict(kinds), as_listed=True))
+    members, kind = [], "Classifier" if classes else "Regressor"
     for each in estimators:
+        framework = framework_of_model(each)
         if not any(base.__name__.endswith(kind) for base in type(each).__mro__):
             raise TypeError(f"estimator must be a {kind.lower()}, got {type(each).__name__}.")
-    return specs
-
-
-def schemas_for(given: list[Spec], X: Table) -> list[Schema]:
-    """How each given member reads the columns; without any, how the presets do."""
-    if not given:
-        return [Schema.learn(X)]
-    declared = [plugin_named(s.framework).declared_kinds(s.estimator, X.names) for s in given]
-    schemas: list[Schema] = []
-    for kinds in declared:
+        kinds = trainer_of(framework).declared_kinds(each, X.names)
         if any(not 0 <= place < X.shape[1] for place in kinds):
             raise ValueError(f"A member lists the columns {sorted(kinds)}, but X has {X.shape[1]}.")
-        known = schemas[declared.index(kinds) :]
-        schemas.append(known[0] if known else Schema.learn(X, kinds, as_listed=True))
-    return schemas
+        members.append(Recipe(framework, schema=learn(tuple(kinds.items())), wrapper=each))
+    return members

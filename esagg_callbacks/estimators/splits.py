@@ -1,66 +1,57 @@
-"""Which rows train, and which give the weights."""
+"""Which rows train, and which give the weights. Here `X` holds each row's place among all."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn import model_selection
 
 from ..core.checks import Array
+from ..trees.rows import Rows, Split
 
 
-class Part(NamedTuple):
-    """Some of the estimator's rows, those of `X_val` being numbered after those of `X`."""
-
-    places: Array
-    y: Array  # classes are numbered from 0
-    weight: Array
-    offset: Array  # zeros if there is none
-
-    def take(self, rows: Array) -> Part:
-        return Part(*(values[rows] for values in self))
-
-    def followed_by(self, other: Part) -> Part:
-        return Part(*map(np.concatenate, zip(self, other, strict=True)))
-
-
-def for_presets(part: Part, keys: Array) -> Part:
+def for_presets(part: Rows, keys: Array) -> Rows:
     """In an order that depends on the rows' contents alone, and with a typical weight of 1.
 
     The presets' penalties assume that weight.
     """
-    part = part.take(np.flatnonzero(part.weight))
-    part = part.take(np.lexsort((part.weight, part.y, keys[part.places])))
-    return part._replace(weight=part.weight / np.median(np.abs(part.weight)))
+    part = part.take(np.flatnonzero(part.sample_weight))
+    part = part.take(np.lexsort((part.sample_weight, part.y, keys[part.X])))
+    return replace(part, sample_weight=part.sample_weight / np.median(np.abs(part.sample_weight)))
 
 
-def with_every_class(part: Part, classes: int) -> Part:
+def with_every_class(part: Rows, classes: int) -> Rows:
     """A class that a split left out gets a row of next to no weight, so the columns stay put."""
-    absent = np.setdiff1d(np.arange(classes), part.y[part.weight > 0])
-    weight = np.full(len(absent), 1e-6 * part.weight.max())
-    return part.followed_by(part.take(np.zeros(len(absent), int))._replace(y=absent, weight=weight))
+    absent = np.setdiff1d(np.arange(classes), part.y[part.sample_weight > 0])
+    weight = np.full(len(absent), 1e-6 * part.sample_weight.max())
+    return Rows.joined(
+        [part, replace(part.take(np.zeros(len(absent), int)), y=absent, sample_weight=weight)]
+    )
 
 
-def usable(splits: list[tuple[Part, Part]]) -> list[tuple[Part, Part]]:
+def usable(splits: list[Split]) -> list[Split]:
     """The largest first. A row of negative weight can train, but cannot judge."""
-    splits = [(train, valid.take(valid.weight > 0)) for train, valid in splits]
+    splits = [Split(train, valid.take(valid.sample_weight > 0)) for train, valid in splits]
     splits = [
-        (train, valid) for train, valid in splits if (train.weight > 0).any() and len(valid.y)
+        Split(train, valid)
+        for train, valid in splits
+        if (train.sample_weight > 0).any() and len(valid.y)
     ]
     if not splits:
         raise ValueError("No split has both training and validation rows with any weight.")
     return sorted(splits, key=lambda split: -len(split[0].y))
 
 
-def by_splitter(rows: Part, X: Any, y: Array, cv: Any, groups: Any) -> list[tuple[Part, Part]]:
+def by_splitter(rows: Rows, X: Any, y: Array, cv: Any, groups: Any) -> list[Split]:
     """`X` and `y` are the user's own, for a splitter that looks at them."""
     splits = model_selection.check_cv(cv).split(X, y, groups)
-    parts = [(rows.take(train), rows.take(valid)) for train, valid in splits]
+    parts = [Split(rows.take(train), rows.take(valid)) for train, valid in splits]
     if not parts:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
-    if any(len(np.intersect1d(train.places, valid.places)) for train, valid in parts):
+    if any(len(np.intersect1d(train.X, valid.X)) for train, valid in parts):
         raise ValueError(
             "cv puts some rows in both the training and the validation part of a split."
         )
@@ -74,22 +65,22 @@ def group_splitter(cv: Any, fraction: float, seed: int) -> Any:
 
 
 def at_random(
-    rows: Part,
+    rows: Rows,
     originals: Array,
     keys: Array,
     classes: int,
     folds: int | None,
     fraction: float,
     seed: int,
-) -> list[tuple[Part, Part]]:
+) -> list[Split]:
     """One holdout, or shuffled folds. Each row goes where its original goes.
 
     Sorting by `keys` makes the split depend on the rows' contents, and not on their order.
     """
-    units = np.unique(originals[rows.weight > 0])
+    units = np.unique(originals[rows.sample_weight > 0])
     if len(units) < 2:
         raise ValueError("Validation needs at least 2 rows whose sample_weight is not zero.")
-    units = units[np.lexsort((rows.weight[units], rows.y[units], keys[units]))]
+    units = units[np.lexsort((rows.sample_weight[units], rows.y[units], keys[units]))]
     y = rows.y[units]
     if folds is None:
         held_out = [_holdout(y, fraction, seed)]
@@ -98,7 +89,7 @@ def at_random(
         kind = model_selection.StratifiedKFold if stratified else model_selection.KFold
         held_out = [valid for _, valid in kind(folds, shuffle=True, random_state=seed).split(y, y)]
     masks = (np.isin(originals, units[places]) for places in held_out)
-    return [(rows.take(~mask), rows.take(mask)) for mask in masks]
+    return [Split(rows.take(~mask), rows.take(mask)) for mask in masks]
 
 
 def _holdout(y: Array, fraction: float, seed: int) -> Array:

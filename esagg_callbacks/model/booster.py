@@ -105,9 +105,9 @@ class AggregatedBooster:
         self.members, self.blend, self.origin = tuple(members), blend, origin
         self.rounds, self.weights = np.array(rounds), np.array(weights, dtype=float)
         self.rounds.flags.writeable = self.weights.flags.writeable = False
-        facts = [member.trees.facts for member in members]
-        self.facts = next((f for f in facts if f.labels is not None), facts[0])
-        objective = self.facts.objective
+        recipe = [member.trees.recipe for member in members]
+        self.recipe = next((f for f in recipe if f.labels is not None), recipe[0])
+        objective = self.recipe.objective
         if blend == "vote" and objective.task not in CLASSIFICATION:
             raise ValueError(
                 f"blend='vote' needs a classifier, not the objective {objective.name!r}."
@@ -131,9 +131,9 @@ class AggregatedBooster:
 
     @property
     def classes_(self) -> Array:
-        if self.facts.classes is None:
-            raise AttributeError(f"The objective {self.facts.objective.name!r} has no classes.")
-        return self.facts.classes
+        if self.recipe.classes is None:
+            raise AttributeError(f"The objective {self.recipe.objective.name!r} has no classes.")
+        return self.recipe.classes
 
     @property
     def feature_importances_(self) -> Array:
@@ -162,7 +162,7 @@ class AggregatedBooster:
         totals = {b.recording.fold_rows and b.recording.fold_rows.total for b in blends}
         if len(totals) != 1 or None in totals:
             return None
-        return np.sum([b.share * out_of_fold(b, self.facts.objective) for b in blends], axis=0)
+        return np.sum([b.share * out_of_fold(b, self.recipe.objective) for b in blends], axis=0)
 
     @property
     def oof_predictions(self) -> Array | None:
@@ -171,7 +171,7 @@ class AggregatedBooster:
         return np.where(np.isnan(blended), np.nan, self._output(blended, raw=False))
 
     def _output(self, blended: Array, raw: bool) -> Array:
-        link = self.facts.objective.link
+        link = self.recipe.objective.link
         if self.blend == "margin":
             return blended if raw else link(blended)
         if raw and self.blend == "vote":
@@ -219,8 +219,8 @@ class AggregatedBooster:
         return self._output(sum(parts[1:], parts[0]), raw)
 
     def _require_classifier(self, method: str) -> None:
-        if self.facts.classes is None:
-            name = self.facts.objective.name
+        if self.recipe.classes is None:
+            name = self.recipe.objective.name
             raise ValueError(
                 f"{method} needs a classifier, not the objective {name!r}. Use predict."
             )
@@ -240,7 +240,7 @@ class AggregatedBooster:
         (3, 2)
         """
         self._require_classifier("predict_proba")
-        if self.facts.objective.link.name == "step" and self.blend == "margin":
+        if self.recipe.objective.link.name == "step" and self.blend == "margin":
             raise ValueError("A hinge loss gives no probabilities. Use predict_label.")
         p = self.predict(X, offset=offset)
         return np.column_stack([1 - p, p]) if p.ndim == 1 else p
@@ -260,7 +260,7 @@ class AggregatedBooster:
         """
         self._require_classifier("predict_label")
         p = self.predict(X, offset=offset)
-        if self.facts.objective.task == "multilabel":
+        if self.recipe.objective.task == "multilabel":
             return (p > 0.5).astype(int)
         return self.classes_[(p > 0.5).astype(int) if p.ndim == 1 else p.argmax(axis=1)]
 
@@ -299,7 +299,8 @@ class AggregatedBooster:
         --------
         >>> native = model.to_native().save_model("model.txt")
         """
-        return self._folded().export()
+        trees = self._folded()
+        return trees.export(trees.recipe.note(trees.n_rounds))
 
     def to_sklearn(self) -> Any:
         """Convert to the framework's own fitted wrapper, with class labels and feature names.
@@ -314,7 +315,7 @@ class AggregatedBooster:
         >>> type(model.to_sklearn()).__name__
         'LGBMRegressor'
         """
-        trees = self._folded().with_labels(self.facts.labels)
+        trees = self._folded().with_labels(self.recipe.labels)
         return plugin_named(trees.framework).wrapper_of(trees)
 
     def _folded(self) -> Trees:
@@ -366,8 +367,8 @@ class AggregatedBooster:
         10
         """
         template = max(self.members, key=lambda member: member.share).tapered
-        template = template.with_labels(self.facts.labels)
-        X, offset = as_table(X), 0 if self.facts.needs_offset else None
+        template = template.with_labels(self.recipe.labels)
+        X, offset = as_table(X), 0 if self.recipe.needs_offset else None
         trees, fidelity = train_student(
             template, X, self.predict(X, raw=True, offset=offset), max_rounds, random_state
         )
@@ -458,7 +459,7 @@ class AggregatedBooster:
 
     def __repr__(self) -> str:
         frameworks = "+".join(dict.fromkeys(member.framework for member in self.members))
-        parts = [frameworks, self.facts.objective.name, f"{self.n_trees} trees"]
+        parts = [frameworks, self.recipe.objective.name, f"{self.n_trees} trees"]
         if len(self.members) > 1:
             parts.append(f"{len(self.members)} members")
         if self.fidelity is not None:
@@ -501,10 +502,11 @@ def _merge(members: Sequence[Member]) -> Trees:
     if not others:
         return first
     require_equal("frameworks", [member.framework for member in members])
-    schemas = [member.trees.facts.schema for member in members]
+    schemas = [member.trees.recipe.schema for member in members]
     require_equal("features", [(schema.count, schema.names) for schema in schemas])
     if not any(schema.unplaced for schema in schemas):  # those are the framework's to compare
         codings = [{p: c for p, c in s.columns.items() if c.complete} for s in schemas]
         require_equal("column kinds or category orders", codings)
     weights = np.array([member.share for member in members])
+    first = first.having(first.recipe.intact_until(1))
     return first.join(others, weights / weights.sum()).with_threads(first.threads)

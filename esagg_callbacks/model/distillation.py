@@ -10,6 +10,7 @@ from ..core.checks import Array, positive_int
 from ..trees.protocol import Trees
 from ..trees.tables import Table
 from .member import on_blend_scale
+from .training import grow
 
 _MIN_ROWS = 20
 
@@ -30,27 +31,26 @@ class Fidelity:
 def train_student(
     template: Trees, X: Table, margins: Array, max_rounds: int, seed: int
 ) -> tuple[Trees, Fidelity]:
-    rounds, facts = positive_int("max_rounds", max_rounds), template.facts
+    rounds, recipe = positive_int("max_rounds", max_rounds), template.recipe
     if len(margins) < _MIN_ROWS:
         raise ValueError(f"distill needs at least {_MIN_ROWS} rows, got {len(margins)}.")
 
     def centred(values: Array) -> Array:
-        free = facts.objective.link.name == "softmax"  # to which a constant per row is nothing
+        free = recipe.objective.link.name == "softmax"  # to which a constant per row is nothing
         return values - values.mean(axis=1, keepdims=True) if free else values.astype(float)
 
     margins = centred(margins)
     order = np.random.default_rng(seed).permutation(len(margins))
     held_out, fitting = np.split(order, [len(order) // 10])
     rate = float(np.clip(1.5 / np.sqrt(rounds), 0.05, 1))
-    student = template.student(X.take(fitting), margins[fitting], rounds, rate, seed)
-    student = student.with_threads(template.threads)
+    student = grow(template, X.take(fitting), -margins[fitting], None, rounds, rate, seed)
 
-    ours = centred(student.predict(X.take(held_out), 0 if facts.needs_offset else None, True))
+    ours = centred(student.predict(X.take(held_out), 0 if recipe.needs_offset else None, True))
     theirs = margins[held_out]
     error, variance = np.mean((ours - theirs) ** 2), margins.var(axis=0).mean()
     agreement = None
-    if facts.classes is not None:
-        objective = facts.objective
+    if recipe.classes is not None:
+        objective = recipe.objective
         a, b = (on_blend_scale(m, objective.link, "vote", objective.task) for m in (ours, theirs))
         agreement = float((a == b).reshape(len(a), -1).all(axis=1).mean())
     r2 = float(1 - error / variance) if variance else 1.0

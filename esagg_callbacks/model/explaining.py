@@ -24,7 +24,7 @@ def _places(schemas: Sequence[Schema]) -> list[Array]:
 
 
 def importances(members: Sequence[Member]) -> Array:
-    places = _places([member.trees.facts.schema for member in members])
+    places = _places([member.trees.recipe.schema for member in members])
     total = np.zeros(max(map(max, places)) + 1)
     for member, own in zip(members, places, strict=True):
         # Under DART and in a forest too, a round counts as much as the checkpoints that hold it.
@@ -36,11 +36,11 @@ def importances(members: Sequence[Member]) -> Array:
 
 def shap_values(parts: Sequence[tuple[Trees, float]], X: Any) -> Array:
     """Of tapered models and their shares, whose margins add up, and so whose SHAP values do."""
-    places = _places([trees.facts.schema for trees, _ in parts])
-    width, outputs = max(map(max, places)) + 2, parts[0][0].facts.outputs
+    places = _places([trees.recipe.schema for trees, _ in parts])
+    width, outputs = max(map(max, places)) + 2, parts[0][0].recipe.outputs
     total = None
     for (trees, share), own in zip(parts, places, strict=True):
-        unexplained = trees.facts.needs_offset and trees.carried(X).offset is None
+        unexplained = trees.recipe.needs_offset and trees.carried(X).offset is None
         values = trees.shap_values(trees.prepare(X, 0 if unexplained else None))
         values = values.reshape(-1, outputs, len(own) + 1)
         total = np.zeros((len(values), outputs, width)) if total is None else total

@@ -70,14 +70,18 @@ class Member:
     def tapered(self) -> Trees:
         if self.is_tapered:
             return self.trees
-        return self.trees.scaled(self.taper).with_threads(self.trees.threads)
+        taper = self.taper
+        # The first round that is scaled still shows how it grew, but for that factor.
+        changed = np.append(taper.reshape(len(taper), -1)[:, 0] != 1, True).argmax()
+        trees = self.trees.having(self.trees.recipe.intact_until(int(changed) + 1))
+        return trees.scaled(taper).with_threads(self.trees.threads)
 
     def times(self, factor: float) -> Member:
         return replace(self, weights=self.weights * factor)
 
     def mix(self, staged: Callable[[list[Prefix]], Iterable[Array]], blend: str) -> Array:
         """Blend the margins of the checkpoints that have weight."""
-        objective = self.trees.facts.objective
+        objective = self.trees.recipe.objective
         total: Any = 0.0
         margins = staged([prefix for prefix, _ in self._weighted])
         for (_, weight), values in zip(self._weighted, margins, strict=True):

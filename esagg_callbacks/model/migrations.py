@@ -6,7 +6,10 @@ whose classes only hold their attributes, until a public one among them turns it
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -28,8 +31,10 @@ from ..recording.file import revived_metric
 from ..recording.online import Average, OnlineRecording, OnlineStore
 from ..recording.public import Recording
 from ..trees.columns import Column
-from ..trees.protocol import Carried, Facts, Prefix, Trees
+from ..trees.protocol import Prefix, Trees
+from ..trees.recipe import Recipe
 from ..trees.registry import plugin_named
+from ..trees.rows import Rows
 from ..trees.schema import Schema
 from .run import Fold, Run
 
@@ -46,19 +51,57 @@ _MODULES = {
 }
 _PLAIN = ("Geometric", "Every", "OnImprovement", "Patience", "Softmax", "EMA")
 _TUPLES = ("Prefix", "Checkpoint", "Span", "FoldState", "Carried")
+_OTHERS = (
+    *("History", "Link", "Loss", "Metric", "RunningBlends", "Listed", "Objective", "Scoring"),
+    *("Progress", "Targets", "Streaming", "Encoder", "CatBoostWatcher", "ModelText", "Columns"),
+    *("LightGBMTrees", "XGBoostTrees", "CatBoostTrees", "Facts", "Transient", "Settings", "Fold"),
+    *("Run", "OnlineRun", "_by_loss", "_by_order", "_by_user", "_by_scikit_learn", "_mistakes"),
+    *("_hits", "_mean_over_folds", "_evaluated_by_xgboost", "_evaluated_by_catboost"),
+    "_evaluated_by_object",
+)
 
 
-def upgrade_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    """In format 1 a member had no schema, and its categories were left to the native model."""
-    if manifest["version"] > 1:
+def upgrade_manifest(manifest: dict[str, Any], files: dict[str, bytes]) -> dict[str, Any]:
+    """Before format 3 a member had some facts for a recipe, and in format 1 it had no schema."""
+    if manifest["version"] > 2:
         return manifest
-    members, schemas = [], []
-    for number, entry in enumerate(manifest["members"]):
-        facts = dict(entry["facts"])
-        schema = facts.pop("columns") | {"labels": facts.pop("labels")}
-        schemas.append(schema | {"columns": [], "unplaced": []})
-        members.append(entry | {"facts": facts, "schema": number, "own_columns": True})
+    members, schemas = [], [{"calendar": []} | each for each in manifest.get("schemas", [])]
+    for entry in manifest["members"]:
+        facts = entry["facts"]
+        trees = plugin_named(entry["framework"]).Trees.from_bytes(files[entry["file"]])
+        if manifest["version"] == 1:
+            entry = entry | {"schema": len(schemas)}
+            schemas.append(trees.recipe.schema.to_json() | {"labels": facts["labels"]})
+        loss = (saved := facts.get("loss")) and Loss.from_json(list(saved.values()))
+        objective = Objective(facts["objective"], facts["task"], Link(**facts["link"]), loss)
+        # Only a plain aggregate lists checkpoints without weight. Others may have new leaves.
+        recipe = _recipe(trees.recipe, objective, facts).intact_until(int(0 in entry["weights"]))
+        members.append(entry | {"recipe": recipe.to_json()})
     return manifest | {"members": members, "schemas": schemas}
+
+
+def _recipe(own: Recipe, objective: Objective, facts: dict[str, Any]) -> Recipe:
+    """From what the native model tells, whose trees may have been scaled or joined."""
+    known = {"missing": facts.get("missing") and float(facts["missing"]), "n_rows": None}
+    known |= {"needs_offset": True} if facts["needs_offset"] else {}
+    if (text := facts.get("parameters")) is not None:
+        aliases = "eta", "lambda", "alpha", "min_split_loss"
+        known["parameters"] = {k: v for k, v in json.loads(text).items() if k not in aliases}
+    if (text := facts.get("monotone")) is not None:
+        known["monotone"] = list(map(int, re.findall(r"-?\d", text))) * ("1" in text)
+    if own.framework == "lightgbm" and facts.get("boosting"):
+        known["parameters"] = {**own.parameters, "boosting": facts["boosting"]}
+    weights = objective.loss and objective.loss.class_weights
+    if (
+        weights
+        and own.loss
+        and not own.loss.class_weights
+        and own.parameters.get("is_unbalance") != "1"
+    ):
+        known["class_weights"] = list(weights)
+    loss = None if objective.name == "custom" else own.loss
+    recipe = replace(own, objective=objective, loss=loss, outputs=facts["outputs"])
+    return recipe.knowing(**known, schedules={}, inherited=0)
 
 
 def old_module(name: str) -> ModuleSpec | None:
@@ -68,8 +111,8 @@ def old_module(name: str) -> ModuleSpec | None:
 
 def _fill(module: ModuleType) -> None:
     def find(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
+        if name not in (*_PLAIN, *_TUPLES, *_UPGRADES, *_OTHERS):
+            raise AttributeError(f"No pickle of format 1 names {module.__name__}.{name}.")
         return _stand_in(name)
 
     vars(module).update(__getattr__=find, __path__=[])
@@ -91,14 +134,15 @@ def _stand_in(name: str) -> Any:
         return getattr(import_module(_PACKAGE), name)
     if name in _TUPLES:
         return type(name, (tuple,), {"__new__": lambda kind, *values: values})
-    upgrade = next((f for ending, f in _UPGRADES.items() if name.endswith(ending)), None)
-    if upgrade is None:
+    if (upgrade := _UPGRADES.get(name)) is None:
         return type(name, (_Old,), {})
     current = getattr(import_module(_PACKAGE), name)
 
     def become_current(self: Any, state: Any) -> None:
         self.__class__ = current
-        self.__setstate__({"version": VERSION} | upgrade(state))
+        attributes = (state := upgrade(state)).pop("attributes", {})  # that no pickle has today
+        self.__setstate__({"version": VERSION} | state)
+        vars(self).update(attributes)
 
     return type(name, (current,), {"__setstate__": become_current})
 
@@ -168,11 +212,9 @@ def _trees(old: Any) -> Trees:
         content = f"{head}{body}\nend of trees\n{tail}".encode()
     facts, own = old.facts, old.facts.objective
     objective = Objective(own.name, own.task, Link(**vars(own.link)), own.loss and _loss(own.loss))
-    extras = {"missing": facts.missing and repr(facts.missing), "monotone": facts.monotone}
-    schema = Schema(facts.columns.count, labels=facts.labels)
-    known = Facts(objective, facts.outputs, schema, facts.needs_offset, extras)
-    trees = plugin_named(name).Trees.from_bytes(content, known, trusted=True)
-    return trees.with_schema(trees.own_schema())
+    trees = plugin_named(name).Trees.from_bytes(content)
+    recipe = _recipe(trees.recipe, objective, vars(facts))
+    return trees.having(recipe).with_labels(facts.labels)
 
 
 def _fold(old: Any, share: float) -> Fold:
@@ -215,17 +257,23 @@ def _callback(state: dict[str, Any]) -> dict[str, Any]:
     upgraded = {"arguments": arguments, "summary": None}
     if state["_live"] is not None:  # CatBoost's, which is replayed once it is given its model
         seen = state["_live"][0]
-        rounds, contents = seen.inherited + seen.iteration, Carried(*seen._contents)
-        return upgraded | {
-            "unreplayed": (rounds, seen.needs_offset, contents, _metric(seen.metric))
+        y, weight, group, offset = seen._contents
+        attributes = {
+            "_started": True,
+            "_follows_log": False,
+            "_round": seen.inherited + seen.iteration,
+            "_facts": {"needs_offset": seen.needs_offset, "inherited": seen.inherited},
+            "_contents": Rows(None, y, weight, offset, group),
+            "_metric": _metric(seen.metric),
         }
-    return upgraded | {"run": state["_finished"] and _run(state["_finished"])}
+        return upgraded | {"attributes": attributes}
+    return upgraded | {"attributes": {"_finished": state["_finished"] and _run(state["_finished"])}}
 
 
 _UPGRADES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "AggregatedBooster": _model,
-    "Regressor": _estimator,
-    "Classifier": _estimator,
+    "AggregatedRegressor": _estimator,
+    "AggregatedClassifier": _estimator,
     "Recording": _recording,
-    "Callback": _callback,
+    **dict.fromkeys(("LightGBMCallback", "XGBoostCallback", "CatBoostCallback"), _callback),
 }

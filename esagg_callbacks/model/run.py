@@ -52,7 +52,7 @@ class Run:
             weights = np.array([fold.share for fold in used])
             return [sums.blend(parts, weights) for parts in zip(*each, strict=True)]
 
-        costs, classes = recording.rounds * len(used), used[0].trees.facts.labels
+        costs, classes = recording.rounds * len(used), used[0].trees.recipe.labels
         tests = used[0].test and test_margins
         return cls(recording.having(costs=costs, classes=classes, tests=tests), [folds])
 
@@ -65,12 +65,12 @@ class Run:
         return replace(self, paths=paths)
 
     def labelled(self, labels: Array) -> Run:
-        facts = self.trees.facts
-        if facts.objective.task not in ("binary", "multiclass"):
+        recipe = self.trees.recipe
+        if recipe.objective.task not in ("binary", "multiclass"):
             return self
-        if max(facts.outputs, 2) != len(labels):
+        if max(recipe.outputs, 2) != len(labels):
             raise ValueError(
-                f"The model has {max(facts.outputs, 2)} classes, but y has {len(labels)}."
+                f"The model has {max(recipe.outputs, 2)} classes, but y has {len(labels)}."
             )
         recording = self.recording.having(classes=labels)
         return Run(recording, self.with_trees(lambda trees: trees.with_labels(labels)).paths)
@@ -88,7 +88,7 @@ class Run:
 
     def with_link(self, link: Link) -> Run:
         def linked(trees: Trees) -> Trees:
-            return trees.having(objective=replace(trees.facts.objective, link=link))
+            return trees.having(objective=replace(trees.recipe.objective, link=link))
 
         old = self.recording
         recording = old.with_rows(old.margins, old.targets, scoring=replace(old.scoring, link=link))

@@ -11,6 +11,7 @@ from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster, from_run
 from ..trees.registry import trees_of
+from ..trees.rows import Rows
 from .replay import local_rows, replay
 
 
@@ -56,5 +57,5 @@ def aggregate(
     options = Options.parse(
         weighting, start, max_rounds, blend, loss, metric, maximize, schedule, memory_limit
     )
-    rows = local_rows(trees_of(fitted), X_valid, y_valid, sample_weight, group, offset)
+    rows = local_rows(trees_of(fitted), Rows(X_valid, y_valid, sample_weight, offset, group))
     return from_run(replay(rows, options, (X_test, test_offset)), options)

@@ -21,7 +21,7 @@ from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, f
 from ..model.file import Contents
 from ..model.run import Run
 from ..recording.public import Recording
-from ..trees.protocol import Facts
+from ..trees.recipe import Recipe
 
 
 @documented
@@ -86,7 +86,7 @@ def average(
     models = _as_models(models)
     parts = shares("weights", np.ones(len(models)) if weights is None else weights, len(models))
     models, parts = list(compress(models, parts)), parts[parts > 0]
-    _check_alike([model.facts for model in models])
+    _check_alike([model.recipe for model in models])
     _require_same("blend", [model.blend for model in models])
     if max_rounds is not None:
         budget = positive_int("max_rounds", max_rounds) // len(models)
@@ -152,21 +152,21 @@ def _require_same(what: str, values: Sequence[Any], remedy: str = "") -> None:
             raise ValueError(f"The models differ in their {what}: {values[0]} and {value}.{remedy}")
 
 
-def _check_alike(facts: Sequence[Facts]) -> None:
-    _require_same("link", [str(f.objective.link) for f in facts])
-    _require_same("number of outputs", [f.outputs for f in facts])
-    _require_same("use of an offset", [f.needs_offset for f in facts])
-    named = [f.labels.tolist() for f in facts if f.labels is not None]
+def _check_alike(recipe: Sequence[Recipe]) -> None:
+    _require_same("link", [str(f.objective.link) for f in recipe])
+    _require_same("number of outputs", [f.outputs for f in recipe])
+    _require_same("use of an offset", [f.needs_offset for f in recipe])
+    named = [f.labels.tolist() for f in recipe if f.labels is not None]
     # A model whose classes are only numbered is taken to number them in sorted order.
     _require_same(
-        "class order", [*named, sorted(named[0])] if 0 < len(named) < len(facts) else named
+        "class order", [*named, sorted(named[0])] if 0 < len(named) < len(recipe) else named
     )
 
 
 def join_runs(runs: Sequence[Run], loss: Loss | None, metric: Metric | None) -> Run:
     if len(runs) == 1:
         return runs[0].rescored(loss, metric)
-    _check_alike([folds[0].trees.facts for run in runs for folds in run.paths])
+    _check_alike([folds[0].trees.recipe for run in runs for folds in run.paths])
     recordings = [run.recording for run in runs]
     first = recordings[0]
     for number, recording in enumerate(recordings):

@@ -6,21 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.checks import Array, Features
+from ..core.checks import Features
 from ..core.docstrings import documented
 from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
-from ..core.loss.targets import join_targets
 from ..core.options import MEMORY_LIMIT, Options
 from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError, warn
+from ..leaves.paths import second_path
+from ..model import training
 from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
 from ..model.member import Member
 from ..trees.protocol import Prefix, Trees
-from .refinery import Refinery, Settings
-from .refining import Prepared, as_aggregate, prepare, seed_from, settle
-from .row_sets import Given
+from ..trees.rows import Rows
+from ..trees.trainer import Setup
+from .refining import seed_from
+from .settling import settle
+from .sources import Source, held_by, sources_of, split_of
 
 # A refit has seen the validation rows, so it should easily beat the validated model on them.
 _TOLERANCE = 0.1
@@ -62,7 +65,7 @@ def refit(
     ----------
     model : an AggregatedBooster, or a fitted booster or scikit-learn wrapper
         It is not changed.
-    train, valid : (X, y), (X, y, sample_weight), or a Dataset, DMatrix or Pool
+    train, valid : (X, y), (X, y, sample_weight), a Rows, or a Dataset, DMatrix or Pool
         The rows that it was trained on, and the held-out rows.
     new_trees
         Also train the same parameters on all rows, and average the two. That doubles the trees.
@@ -86,97 +89,94 @@ def refit(
     options = Options.parse(
         "auto", None, max_rounds, "margin", loss, metric, maximize, None, memory_limit
     )
-    settings = Settings(options.memory_limit, seed_from(random_state), verbose)
-    train, valid = Given.parse("train", train), Given.parse("valid", valid)
-    source = as_aggregate(model, train, valid, options)
-    if source.origin.unrefined is not None:  # begin with the run, and judge as `refine` was told to
-        told = source.origin.blends[0].options
+    options = replace(options, seed=seed_from(random_state), verbose=verbose)
+    if isinstance(model := held_by(model), AggregatedBooster) and model.origin.unrefined:
+        told = model.origin.blends[0].options  # begin with the run, and judge as `refine` did
         options = replace(
             options, loss=options.loss or told.loss, metric=options.metric or told.metric
         )
         if not new_trees and options.max_rounds is None:
             options = replace(options, max_rounds=told.max_rounds)
-        source = source.origin.unrefined
-    prepared, budget = prepare(source, train, valid, options), options.max_rounds
-    _require_joinable(prepared[0])
-    if new_trees:
-        for each in prepared:
-            _require_parameters(each)
-        if budget is not None and budget < 2 * len(prepared):
+        model = model.origin.unrefined
+    model, sources = sources_of(model, split_of(train, valid), options)
+    _require_joinable(sources[0])
+    if new_trees and (budget := options.max_rounds) is not None:
+        if budget < 2 * len(sources):
             raise ValueError(
                 "max_rounds must allow two rounds for each member, or new_trees=False."
             )
-        options = replace(options, max_rounds=budget and (budget + 1) // 2)
-    parts = settle(prepared, options, settings, learns_validation=True)[0]
+        options = replace(options, max_rounds=(budget + 1) // 2)
+    most_rounds = max_rounds and max_rounds // 2 // len(sources)
+    for source in sources if new_trees else ():
+        _require_parameters(source)
     members = []
-    for part, weights in parts:
-        validated = _validated_loss(part, weights)
+    for part, weights in settle(sources, second_path, options, learns_validation=True)[0]:
+        validated = part.recording.loss_of(weights / weights.sum())
         member = part.blend(weights, with_validation=True)
-        if not holds_up(_loss(part, member.tapered), validated):
+        if not holds_up(_loss(part.source, member.tapered), validated):
             keep_validated(member.framework, "did worse with its leaves from all rows than before")
             member = part.blend(weights)
-        if not new_trees:
+        if new_trees:
+            members += _averaged(part.source, member, _afresh(part.source, most_rounds), validated)
+        else:
             members.append(member)
-            continue
-        original = next(each.original for each in prepared if each.valid is part.valid)
-        fresh = _trained_afresh(part, original, budget and budget // 2 // len(prepared))
-        members += _averaged(part, member, fresh, validated)
-    learned = (*source.origin.learned, prepared[0].valid.targets)
+    learned = (*model.origin.learned, sources[0].valid.targets)
     return assemble(Contents(members), Origin(learned=learned))
 
 
-def _require_joinable(prepared: Prepared) -> None:
-    weighted = [rows.targets.weight is not None for rows in (prepared.train, prepared.valid)]
-    if weighted[0] != weighted[1]:
-        has, lacks = ("train", "valid") if weighted[0] else ("valid", "train")
-        raise ValueError(
-            f"{has} has sample weights and {lacks} has none, so it is not clear how much each "
-            "should count. Give both their weights."
+def _require_joinable(source: Source) -> None:
+    sets = {"train": source.train, "valid": source.valid}
+    for has, lacks in (("train", "valid"), ("valid", "train")):
+        if sets[has].targets.weight is not None and sets[lacks].rows.sample_weight is None:
+            raise ValueError(
+                f"{has} has sample weights and {lacks} has none, so it is not clear how much each "
+                "should count. Give both their weights. A Pool or a constructed Dataset drops "
+                "weights that are all 1, so give those as Rows(pool, sample_weight=...)."
+            )
+
+
+def _require_parameters(source: Source) -> None:
+    trees, valid = source.member.trees, source.valid.data
+    recipe, cause = trees.recipe, "this model's file leaves them out, as all of XGBoost's do"
+    if recipe.objective.name == "custom" and not (recipe.loss or recipe.function):
+        cause = "a custom objective is known only to the callback or the wrapper that saw it"
+    elif "parameters" not in recipe.unknown:
+        return
+    elif recipe.parameters and recipe.intact is None:
+        # What may be mere defaults counts if it grows the model's own trees again.
+        again = training.train(
+            recipe, source.train.for_training(), trees.n_rounds, Setup(trees.threads)
         )
-
-
-def _require_parameters(prepared: Prepared) -> None:
-    trees = prepared.member.trees
-    if trees.facts.objective.name == "custom":
-        raise UnsupportedError(
-            "The parameters cannot be recovered: a model does not hold its custom objective. "
-            "Pass new_trees=False."
-        )
-    trees.require_parameters([prepared.train.X, prepared.valid.X])
-
-
-def _validated_loss(part: Refinery, weights: Array) -> float:
-    margins = [each for path in part.recordings for each in path.margins]
-    blended = sum(w * each for w, each in zip(weights / weights.sum(), margins, strict=True) if w)
-    return part.scoring.loss_value(np.asarray(blended), part.valid.targets)
-
-
-def _loss(part: Refinery, trees: Trees) -> float:
-    margins = next(trees.cumulative(part.valid.data, [trees.n_rounds]))
-    return part.scoring.loss_value(margins, part.valid.targets)
-
-
-def _trained_afresh(part: Refinery, original: Member, most_rounds: int | None) -> Member:
-    """On all rows, with the taper of the original run stretched to suit them."""
-    sets, used = (part.train, part.valid), original.weights > 0
-    targets = join_targets([each.targets for each in sets])
-    rounds = (
-        stretch_for(len(targets), len(sets[0].targets), TUNED.stretch) * original.rounds[used]
-    ).round()
-    rounds = rounds.astype(int).clip(max=most_rounds or np.iinfo(int).max)
-    offsets = [each.offset for each in sets if each.offset is not None]
-    trees = part.member.trees.retrained(
-        [(each.X, each.data) for each in sets],
-        targets,
-        np.concatenate(offsets) if offsets else None,
-        int(rounds[-1]),
+        ours = next(trees.cumulative(valid, [trees.n_rounds]))
+        theirs = next(trees.adopting(again).cumulative(valid, [trees.n_rounds]))
+        if np.allclose(ours, theirs, 1e-4, 1e-4 * ours.std()):
+            return
+    raise UnsupportedError(
+        f"The parameters cannot be recovered: {cause}. Pass the model as it was trained, or "
+        "new_trees=False."
     )
-    # Growth may have ended early, and DART leaves only its last round.
-    rounds = rounds.clip(trees.n_rounds if trees.rescales_rounds else 1, trees.n_rounds)
-    return Member(trees, list(map(trees.prefix, rounds.tolist())), original.weights[used])
 
 
-def _averaged(part: Refinery, old: Member, fresh: Member, validated: float) -> list[Member]:
+def _loss(source: Source, trees: Trees) -> float:
+    margins = next(trees.cumulative(source.valid.data, [trees.n_rounds]))
+    return source.first.scoring.loss_value(margins, source.valid.targets)
+
+
+def _afresh(source: Source, most_rounds: int | None) -> Member:
+    """Inherited trees stay as they are, and the new ones go on from them."""
+    trees, member = source.member.trees, source.original
+    rows = Rows.joined([source.train.for_training(), source.valid.for_training()])
+    inherited = min(
+        trees.recipe.inherited, min(member.n_rounds, most_rounds or member.n_rounds) - 1
+    )
+    setup = Setup(trees.threads, trees.scaled(np.ones(inherited)).export() if inherited else None)
+    stretch = stretch_for(len(rows.y), len(source.train.targets), TUNED.stretch)
+    recipe = replace(trees.recipe, inherited=inherited)
+    fresh = training.retrained(member, recipe, rows, stretch, setup, most_rounds)
+    return training.adopted(trees, fresh, len(rows.y))
+
+
+def _averaged(source: Source, old: Member, fresh: Member, validated: float) -> list[Member]:
     halves = [each.times(old.share / each.share / 2) for each in (old, fresh)]
     candidates = [fresh.tapered]
     try:
@@ -185,10 +185,11 @@ def _averaged(part: Refinery, old: Member, fresh: Member, validated: float) -> l
         halves = [Member(joined.with_threads(threads), prefixes, np.array([old.share]), True)]
     except ValueError:  # they predict and save as two members all the same
         pass
-    if all(holds_up(_loss(part, trees), validated) for trees in candidates):
+    if all(holds_up(_loss(source, trees), validated) for trees in candidates):
         return halves
     warn(
         f"The {old.framework} trees that were trained afresh did worse on the validation rows than "
-        "the model that had not seen them, so they are left out."
+        "the model that had not seen them, so they are left out. The run may have had a "
+        "setting that the model does not record, such as a learning rate schedule."
     )
     return [old]

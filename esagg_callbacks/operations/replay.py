@@ -19,41 +19,32 @@ from ..core.loss.losses import Loss
 from ..core.loss.metrics import Metric
 from ..core.loss.parity import scoring_like
 from ..core.loss.scoring import Objective, Scoring
-from ..core.loss.targets import Targets
 from ..core.options import Options
 from ..exceptions import FeatureError, warn
+from ..leaves.sums import LeafSums
 from ..model.run import Fold, Run
 from ..recording.public import Recording
-from ..trees.protocol import Facts, Trees, checked_link
-from .leaf_sums import LeafSums
+from ..trees.protocol import Trees, checked_link
+from ..trees.reader import Reading
+from ..trees.recipe import Recipe
+from ..trees.rows import Rows
 
 T = TypeVar("T")
 
 
-@dataclass
-class ValidationRows:
-    """Rows in this process. On a cluster there is one of these for each partition."""
+@dataclass(eq=False)
+class Partition(Reading[Trees]):
+    """Validation rows in this process. On a cluster there is one of these for each partition."""
 
-    trees: Trees
-    X: Any
-    offset: Any
-    targets: Targets
-    is_whole: bool = True  # False for a partition
-
-    @cached_property
-    def _data(self) -> Any:
-        return self.trees.prepare(self.X, self.offset)
+    is_whole: bool = True
 
     @cached_property
     def _sums(self) -> LeafSums:
-        return LeafSums(self.trees, self._data)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_data", "_sums")}
+        return LeafSums(self.trees, self.data)
 
     def margins(self, rounds: Sequence[int]) -> Iterator[Array]:
         prefixes = [self.trees.prefix(round) for round in rounds]
-        return self.trees.staged(self._data, prefixes, self._sums.cumulative)
+        return self.trees.staged(self.data, prefixes, self._sums.cumulative)
 
     # What follows is all that `replay` asks of the rows, wherever they are.
 
@@ -75,22 +66,25 @@ class ValidationRows:
 
     # And these are what it has them compute.
 
-    def trained_facts(self, loss: Loss | None) -> Facts:
+    def trained_recipe(self, loss: Loss | None) -> Recipe:
         """With the link that the framework applies, or else that a custom objective implies."""
-        trees, y = self.trees.adapted_to(self.X), self.targets.y
+        trees, y = self.trees.adapted_to(self.given.X), self.targets.y
         if len(first := next(self.margins([1]))) != len(y):
             raise ValueError(f"There are {len(first)} rows of predictions but {len(y)} labels.")
-        objective = checked_link(trees.facts.objective, trees.own_output(self._data))
-        if loss is not None and loss.link not in (None, "identity") and trees.could_be_custom:
+        if (objective := (recipe := trees.recipe).objective).name == "custom" and objective.loss:
+            return recipe  # we have given it its link
+        objective = checked_link(objective, trees.own_output(self.data))
+        may_be_custom = "function" in recipe.unknown and objective.loss == Loss("squared_error")
+        if loss is not None and loss.link not in (None, "identity") and may_be_custom:
             # Margins that were trained through the loss's link fit the labels only by way of it.
             z, link = next(self.margins([trees.n_rounds])).astype(float), Link(str(loss.link))
             with np.errstate(over="ignore"):
                 custom = z.shape != y.shape or np.mean((link(z) - y) ** 2) < np.mean((z - y) ** 2)
             if custom and y.ndim > 1 and loss.traits.on_classes:
-                objective = Objective("custom", "multilabel", link)
-            elif custom:
-                objective = Objective("custom", objective.task)
-        return replace(trees.facts, objective=objective)
+                return replace(recipe, objective=Objective("custom", "multilabel", link), loss=None)
+            if custom:
+                return replace(recipe, objective=Objective("custom", objective.task), loss=None)
+        return replace(recipe, objective=objective)
 
     def class_counts(self, classes: int) -> Array:
         return self.targets.class_counts(classes)
@@ -130,17 +124,15 @@ def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
     return data
 
 
-def local_rows(
-    trees: Trees, X: Any, y: Any, sample_weight: Any = None, group: Any = None, offset: Any = None
-) -> ValidationRows:
-    targets, trees = trees.targets(X, y, sample_weight, group), trees.adapted_to(X)
-    if offset is not None or np.any(trees.carried(X).offset):
+def local_rows(trees: Trees, rows: Rows) -> Partition:
+    trees = trees.adapted_to(rows.X)
+    if rows.offset is not None or np.any(trees.carried(rows.X).offset):
         trees = trees.having(needs_offset=True)
-    return ValidationRows(trees, X, offset, targets)
+    return Partition(trees, rows)
 
 
 def replay(
-    rows: ValidationRows,
+    rows: Partition,
     options: Options,
     test: tuple[Any, Any] = (None, None),
     logged_scores: list[float] | None = None,
@@ -159,23 +151,24 @@ def replay(
             "This model is a blend already (in_place=True), and its taper is tapered again. For "
             "other options on the run's own checkpoints, call the callback's aggregate."
         )
-    facts = rows.first(ValidationRows.trained_facts, options.loss)
-    trees = trees.having(objective=facts.objective, schema=facts.schema)
-    counts = partial(rows.total, ValidationRows.class_counts, max(facts.outputs, 2))
-    objective = trees.trained_objective(counts).with_loss(options.loss, facts.outputs)
-    trees, metric = trees.having(objective=objective), options.metric or trees.trained_metric()
+    recipe = rows.first(Partition.trained_recipe, options.loss)
+    trees, objective = trees.having(recipe), recipe.objective
+    if objective.loss is not None and objective.name != "custom":
+        counts = partial(rows.total, Partition.class_counts, max(recipe.outputs, 2))
+        objective = replace(objective, loss=trees.class_weighted(objective.loss, counts))
+    objective = objective.with_loss(options.loss, recipe.outputs)
+    trees, reference = trees.having(objective=objective), None
+    metric, is_logged = options.followed(trees.trained_metric, trees.logs_loss(objective.loss))
     assert objective.loss is not None
     rows.admit(objective.loss, metric)
-
-    reference, own_loss = None, options.loss is None and trees.logs_loss(objective.loss)
-    if options.metric is None and objective.name != "custom" and (metric or own_loss):
-        reference = trees.reference_metric(rows.X if scored_as is None else scored_as)
-    scoring, row_bytes = rows.first(ValidationRows.scoring, objective, metric, reference)
+    if is_logged and objective.name != "custom":
+        reference = trees.reference_metric(rows.given.X if scored_as is None else scored_as)
+    scoring, row_bytes = rows.first(Partition.scoring, objective, metric, reference)
     test_data = prepare_test(trees, *test)
 
     def scores(scoring: Scoring) -> Array:
         rows.admit(scoring.loss, scoring.metric, scoring.rowwise)
-        means = np.divide(*rows.total(ValidationRows.metric_totals, scoring).T)
+        means = np.divide(*rows.total(Partition.metric_totals, scoring).T)
         return scoring.sign * scoring.finish_metric(means)
 
     values = np.full(total, np.nan)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.stopping import Patience
 from ..core.loss.links import Link
-from ..core.loss.losses import Loss
+from ..core.loss.losses import Loss, parse_loss
 from ..core.loss.metrics import Metric, parse_metric
 from ..core.loss.scoring import Scoring
 from ..core.loss.targets import Targets
@@ -56,7 +55,7 @@ def decode_recording(
     }
     if loss is None and manifest["loss"] is None:
         raise ValueError("its loss was a function, which is not saved. Pass loss= again.")
-    loss = loss or _loss([*manifest["loss"], manifest.get("output_weights"), None])
+    loss = loss or Loss.from_json([*manifest["loss"], manifest.get("output_weights")])
     if metric is None and (saved := manifest["metric"]):
         if not saved["named"]:
             raise ValueError(f"its metric {saved['name']!r} was a function. Pass metric= again.")
@@ -71,14 +70,6 @@ def decode_recording(
         classes=manifest["classes"] and np.array(manifest["classes"]),
         tests=list(arrays["test_predictions"]) if "test_predictions" in arrays else None,
         **{name: arrays[name] for name in _ARRAYS if name in arrays},
-    )
-
-
-def _loss(saved: Sequence[Any]) -> Loss:
-    name, parameters, class_weights, output_weights, function = saved
-    output_weights = output_weights and tuple(map(tuple, output_weights))
-    return Loss(
-        name, tuple(parameters), class_weights and tuple(class_weights), function, output_weights
     )
 
 
@@ -98,7 +89,9 @@ def scoring_state(scoring: Scoring) -> dict[str, Any]:
 
 
 def scoring_parts(state: dict[str, Any]) -> tuple[Loss, Metric | None]:
-    return _loss(state["loss"]), state["metric"] and revived_metric(*state["metric"])
+    *saved, function = state["loss"]
+    loss = parse_loss(function) if function else Loss.from_json(saved)
+    return loss, state["metric"] and revived_metric(*state["metric"])
 
 
 def revived_metric(name: str, maximize: bool, source: Any, stands_for_loss: bool) -> Metric:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,6 +36,7 @@ class Leaves(Generic[Model]):
 
     `look_up(data, start, stop)` gives the framework's leaf numbers in those rounds, as (rows,
     trees). `build(values)` makes a model of the first trees, from values as (trees, nodes, size).
+    `stored()` gives what each tree records of the rows that grew it: see `sums`.
     `order` lists the trees step by step, where the framework holds them in another order.
     """
 
@@ -45,9 +47,11 @@ class Leaves(Generic[Model]):
         intercept: Array,  # of each output: the margin when all leaves are zero
         look_up: Callable[[Any, int, int], Array],
         build: Callable[[Array], Model],
+        stored: Callable[[], Sequence[Array]],
         order: Array | None = None,
     ) -> None:
         self.intercept, self._look_up, self._build = intercept, look_up, build
+        self._stored = stored
         self._order = np.arange(len(trees)) if order is None else order
         trees = [trees[k] for k in self._order.tolist()]
         nodes = max(len(tree.values) for tree in trees)
@@ -73,6 +77,16 @@ class Leaves(Generic[Model]):
         table[chosen.nonzero()[0], places[chosen]] = by_node[chosen]
         steps = len(by_node) // self._trees_per_step
         return table.transpose(0, 2, 1).reshape(steps, -1, self.width)
+
+    @cached_property
+    def sums(self) -> Array:
+        """Each leaf's curvature or weight in training, and its number of rows where that is kept.
+
+        As (1 or 2, steps, outputs or 1, width).
+        """
+        by_node = _padded(self._stored(), self._first.shape[1], 0.0)[self._order]
+        parts = np.split(by_node, by_node.shape[2], axis=2)
+        return np.array([self._by_step(part, self._is_leaf, self._first) for part in parts])
 
     @property
     def number_type(self) -> np.dtype[Any]:

@@ -12,6 +12,7 @@ from ..core.checks import import_extra
 from ..core.loss.metrics import Metric
 from ..exceptions import UnsupportedError
 from .protocol import Trees
+from .trainer import Trainer
 
 _FOLDER = f"{__name__.partition('.')[0]}.frameworks"
 _REGISTERED: dict[str, ModuleType] = {}
@@ -67,3 +68,7 @@ def framework_metric(
 def trees_of(fitted: Any) -> Trees:
     trees: Trees = plugin_named(framework_of_model(fitted)).Trees.from_fitted(fitted)
     return trees
+
+
+def trainer_of(framework: str) -> Trainer:
+    return plugin_named(framework).trainer

@@ -82,7 +82,7 @@ class Schema:
         names, labels = saved["names"], saved["labels"]
         unplaced = tuple(map(tuple, saved["unplaced"]))
         labels = None if labels is None else np.array(labels)
-        calendar = tuple(map(tuple, saved.get("calendar", ())))
+        calendar = tuple(map(tuple, saved["calendar"]))
         if any(
             columns.get(place) != Column("date") or part not in PARTS for place, part in calendar
         ):

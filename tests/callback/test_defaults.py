@@ -389,7 +389,7 @@ def test_xgboost_model_serves_in_a_thread_that_outlives_the_main_one(tmp_path):
 
 
 def test_interrupt_ends_the_members_in_other_threads(monkeypatch):
-    rounds, real, ended = [], members.Trainer.train, threading.Event()
+    rounds, real, ended = [], members.Runner.train, threading.Event()
     began = threading.Event()
 
     class Count(xgb.callback.TrainingCallback):
@@ -408,7 +408,7 @@ def test_interrupt_ends_the_members_in_other_threads(monkeypatch):
         finally:
             ended.set()
 
-    monkeypatch.setattr(members.Trainer, "train", train_member)
+    monkeypatch.setattr(members.Runner, "train", train_member)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     slow = learner("xgboost", n_estimators=20_000, learning_rate=1e-5, callbacks=[Count()])
     data = make_data()

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -55,13 +56,8 @@ def test_only_parts_that_vary_and_recur_are_taken(step, count, expected):
 
 @pytest.mark.parametrize("member", [0, 1, 8])  # of each framework
 def test_later_dates_are_predicted_by_every_form_of_the_model(member, monkeypatch, tmp_path):
-    spec = portfolio._BEST[member]
-    rounds = (
-        {"iterations" if spec.framework == "catboost" else "n_estimators": 30}
-        if member != 1
-        else {}
-    )
-    monkeypatch.setattr(portfolio, "_BEST", [spec._replace(estimator=spec.estimator | rounds)])
+    short = replace(portfolio._BEST[member], rounds=None if member == 1 else 30)
+    monkeypatch.setattr(portfolio, "_BEST", [short])
     (X, y), (later, truth) = shop("2021-01-01", 40), shop("2023-06-01", 20, 200)
     X.loc[::50, "when"] = pd.NaT
     estimator = esagg.AggregatedRegressor(preset="best", random_state=0).fit(X, y)

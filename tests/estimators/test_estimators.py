@@ -183,10 +183,10 @@ def test_seed_repeats_the_fit_whatever_the_jobs():
 
 
 def test_jobs_are_shared_between_members_and_threads(monkeypatch):
-    seen, train = [], members.Trainer.train
+    seen, train = [], members.Runner.train
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.setattr(
-        members.Trainer, "train", lambda *a: seen.append(a[3]) or train(*a[:3], 1, a[4])
+        members.Runner, "train", lambda *a: seen.append(a[2]) or train(*a[:2], 1, a[3])
     )
     data = make_data()
     for count, n_jobs in ((1, 4), (2, 4), (5, 4), (1, None)):
@@ -244,7 +244,7 @@ def test_members_may_differ_in_loss_but_not_in_link(monkeypatch):
     mixed = [learner("lightgbm"), learner("xgboost", objective="reg:absoluteerror")]
     fitted = aggregated("regression", mixed).fit(data.train.X, data.train.y)
     assert fitted.booster_.report().to_dict()["metric"] == "squared_error"
-    monkeypatch.delattr(members.Trainer, "train")  # the refusal comes before any real training
+    monkeypatch.delattr(members.Runner, "train")  # the refusal comes before any real training
     with pytest.raises(ValueError, match="link"):
         aggregated("regression", [*mixed, learner("lightgbm", objective="poisson")]).fit(
             data.train.X, data.train.y

@@ -1,6 +1,7 @@
 """Objectives, offsets, class weights and monotone constraints."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -25,8 +26,8 @@ QUIET = {
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
     """Every member of "best" is there, but ends early. `few_rounds` ends LightGBM's."""
-    ends = {"lightgbm": {}, "xgboost": {"n_estimators": 8}, "catboost": {"iterations": 4}}
-    short = [s._replace(estimator=s.estimator | ends[s.framework]) for s in portfolio._BEST]
+    ends = {"lightgbm": None, "xgboost": 8, "catboost": 4}
+    short = [replace(each, rounds=ends[each.framework]) for each in portfolio._BEST]
     monkeypatch.setattr(portfolio, "_BEST", short)
 
 
@@ -36,7 +37,7 @@ def member(framework, task="regression", **params):
 
 def trained_losses(estimator):
     (run,) = estimator.booster_.origin.runs
-    return {(f.trees.framework, f.trees.facts.objective.loss.name) for p in run.paths for f in p}
+    return {(f.trees.framework, f.trees.recipe.objective.loss.name) for p in run.paths for f in p}
 
 
 @pytest.mark.parametrize(
@@ -302,7 +303,7 @@ def test_the_final_model_is_monotone(options, job):
     ],
 )
 def test_what_cannot_be_trained_is_refused_before_any_training(options, fit, message, monkeypatch):
-    monkeypatch.setattr(members.Trainer, "_run", lambda *_, **__: pytest.fail("It has trained."))
+    monkeypatch.setattr(members.Runner, "_run", lambda *_, **__: pytest.fail("It has trained."))
     classifies = "class_weight" in options
     rows = make_data("multiclass" if classifies else "regression", frame=True).train
     kind = esagg.AggregatedClassifier if classifies else esagg.AggregatedRegressor

@@ -1,25 +1,26 @@
 """How the presets spend their time: hasty runs, slow refits, and folds where they are cheap."""
 
+import lightgbm as lgb
 import numpy as np
 import pytest
 from kit import make_data
 
 import esagg_callbacks as esagg
-from esagg_callbacks.estimators import members, portfolio, spare_folds
+from esagg_callbacks.estimators import portfolio, spare_folds
 from esagg_callbacks.estimators.pace import Pace
 
 
 @pytest.fixture
 def runs(monkeypatch):
     """The rate, training rows and rounds of each run of a preset that has a single member."""
-    seen, fit = [], members.Trainer._fit
+    seen, train = [], lgb.engine.train
 
-    def watched(self, spec, job, options):
-        run = fit(self, spec, job, options)
-        seen.append((spec.estimator["learning_rate"], len(job.train.y), run.trees.n_rounds))
-        return run
+    def watched(params, data, *arguments, **options):
+        booster = train(params, data, *arguments, **options)
+        seen.append((params["learning_rate"], data.num_data(), booster.current_iteration()))
+        return booster
 
-    monkeypatch.setattr(members.Trainer, "_fit", watched)
+    monkeypatch.setattr(lgb.engine, "train", watched)
     for name in ("_FAST", "_BEST"):
         monkeypatch.setattr(portfolio, name, [portfolio._SAMPLED])
     return seen
@@ -42,7 +43,7 @@ def test_refit_covers_the_validated_distance_in_smaller_steps(runs):
 @pytest.mark.parametrize("options", [{"refit": False}, {"max_rounds": 30}])
 def test_without_a_free_refit_the_rate_stays(runs, options):
     model = fitted(**options)
-    assert {rate for rate, _, _ in runs} == {portfolio._SAMPLED.estimator["learning_rate"]}
+    assert {rate for rate, _, _ in runs} == {portfolio._SAMPLED.parameters["learning_rate"]}
     assert model.n_trees <= options.get("max_rounds", runs[0][2])
 
 

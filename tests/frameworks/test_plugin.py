@@ -14,6 +14,7 @@ from esagg_callbacks.core.loss.losses import Loss
 from esagg_callbacks.core.loss.scoring import Objective
 from esagg_callbacks.core.loss.targets import make_targets
 from esagg_callbacks.trees import protocol, registry
+from esagg_callbacks.trees.recipe import Recipe
 from esagg_callbacks.trees.schema import Schema
 
 
@@ -44,27 +45,32 @@ class Stumps:
 
 class Trees(protocol.Trees):
     framework, file_suffix = "toy", "json"
+    # Estimators, new leaves and explanations need these, and the toy does without.
+    lifted = adopting = importances = shap_values = None
 
-    def __init__(self, stumps, facts):
-        self.native, self.facts, self.n_rounds = (
-            Stumps(facts.schema.count, stumps),
-            facts,
+    def __init__(self, stumps, recipe):
+        self.native, self.recipe, self.n_rounds = (
+            Stumps(recipe.schema.count, stumps),
+            recipe,
             len(stumps),
         )
 
     @classmethod
     def from_fitted(cls, fitted):
         objective = Objective("squares", loss=Loss("squared_error"))
-        return cls(fitted.stumps, protocol.Facts(objective, 1, Schema(fitted.width)))
+        return cls(fitted.stumps, Recipe("toy", {}, objective, 1, Schema(fitted.width)))
 
     @classmethod
-    def from_bytes(cls, content, facts, trusted=False):
-        return cls(json.loads(content), facts)
+    def from_bytes(cls, content, recipe):
+        return cls(json.loads(content), recipe)
+
+    def leaves(self, rounds):
+        raise esagg.UnsupportedError("Its stumps are no trees.")
 
     def to_bytes(self):
         return json.dumps(self.native.stumps).encode()
 
-    def export(self):
+    def export(self, note=""):
         return Stumps(self.native.width, self.native.stumps)
 
     def cumulative(self, data, rounds):
@@ -73,7 +79,7 @@ class Trees(protocol.Trees):
 
     def scaled(self, factors):
         pairs = zip(self.native.stumps, factors, strict=False)
-        return Trees([(c, cut, f * low, f * high) for (c, cut, low, high), f in pairs], self.facts)
+        return Trees([(c, cut, f * low, f * high) for (c, cut, low, high), f in pairs], self.recipe)
 
 
 class Callback(LiveCallback):
@@ -84,7 +90,7 @@ class Callback(LiveCallback):
             with self._starting():
                 self._model, self._X, self._name = model, valid[0], "valid"
                 self._fold_targets, self._shares = [make_targets(valid[1])], [1.0]
-                self._begin(self._trees()[0].facts.objective, None, False, None)
+                self._begin(self._trees()[0].recipe.objective, None, False, None)
         self._step()
         return self._recorder.should_stop
 

@@ -95,7 +95,7 @@ def test_the_shape_is_that_of_predict(live_framework, task):
         assert np.isnan(found[:100]).all() and np.isfinite(found[100:]).all()
     model = callback.aggregate(weighting="stack")
     assert_close(
-        model.oof_predictions, model.facts.objective.link(expected_margins(data, folds)), 2e-3
+        model.oof_predictions, model.recipe.objective.link(expected_margins(data, folds)), 2e-3
     )
 
 

@@ -22,7 +22,7 @@ from kit import (
 from scipy import sparse
 
 import esagg_callbacks as esagg
-from esagg_callbacks.operations import leaf_rows
+from esagg_callbacks.leaves import rows as leaf_rows
 
 FRAMEWORKS = ["lightgbm", "xgboost", "catboost"]
 # A refit has twice the rows to learn from, and there are enough test rows to show its gain.
@@ -333,7 +333,7 @@ def test_beyond_the_memory_limit_rows_are_sampled(monkeypatch, capsys):
     model = train("lightgbm", data).aggregate()
     monkeypatch.setattr(leaf_rows.LeafRows, "of", lambda *a: held.append(make(*a)) or held[-1])
     refined = esagg.refine(model, *pairs(data), memory_limit=12_000, verbose=True)
-    assert 11_000 < held[0].numbers.nbytes <= 12_000
+    assert 11_000 < held[-1].numbers.nbytes <= 12_000
     assert_keeps_what_was_weighted(refined, data.valid.X)
     assert "Second path" in capsys.readouterr().err
     with pytest.raises(ValueError, match="memory_limit of at least 4000"):
@@ -415,7 +415,6 @@ def test_what_else_is_refused():
         esagg.combine([esagg.refine(model, trained, valid), model])
 
 
-@pytest.mark.xfail(raises=ValueError, reason="a later checkpoint gets weight, and has no leaves")
 def test_a_checkpoint_beyond_the_reach_of_the_second_path_may_get_weight():
     data = make_data("binary", rows=(300, 200, 1))
     options = {"schedule": esagg.Every(1), "weighting": "best"}

@@ -16,9 +16,11 @@ from kit import (
 )
 
 import esagg_callbacks as esagg
-from esagg_callbacks.core.loss.targets import join_targets
-from esagg_callbacks.operations import refinery
+from esagg_callbacks.model import training
+from esagg_callbacks.operations import settling
+from esagg_callbacks.operations.replay import local_rows
 from esagg_callbacks.trees.registry import trees_of
+from esagg_callbacks.trees.trainer import Setup
 
 
 def error(model, part):
@@ -62,9 +64,10 @@ def test_new_trees_are_those_that_the_framework_would_train(framework, kind, par
     data = make_data(kind, frame=framework != "catboost")
     booster = train(framework, data, params, 12, callback=None).booster
     trees, (X, y) = trees_of(booster).scaled(np.ones(5)), pairs(data)[0]
-    halves = [(X[:200], y[:200]), (X[200:], y[200:])]
-    targets = join_targets([trees.targets(*half, None, None) for half in halves])
-    fresh = trees.retrained([(X, trees.prepare(X, None)) for X, _ in halves], targets, None, 12)
+    halves = [esagg.Rows(X[:200], y[:200]), esagg.Rows(X[200:], y[200:])]
+    rows = esagg.Rows.joined([local_rows(trees, half).for_training() for half in halves])
+    fresh = training.train(trees.recipe, rows, 12, Setup())
+    fresh = trees.adopting(fresh.scaled(np.ones(12)))
     assert_close(margins(fresh.export(), data.test.X), margins(booster, data.test.X))
 
 
@@ -101,7 +104,7 @@ def test_no_validation_score_is_shown_and_the_rows_cannot_serve_again():
 def test_leaves_that_blow_up_are_not_shipped(monkeypatch):
     data = make_data()
     model = train("lightgbm", data).aggregate()
-    monkeypatch.setattr(refinery, "with_more_rows", lambda values, *_: values * np.nan)
+    monkeypatch.setattr(settling, "with_more_rows", lambda *given: given[-1] * np.nan)
     with pytest.warns(esagg.AggregationWarning, match="the validated one is kept"):
         final = esagg.refit(model, *pairs(data), new_trees=False)
     assert_close(final.predict(data.test.X), esagg.refine(model, *pairs(data)).predict(data.test.X))

@@ -10,7 +10,8 @@ import xgboost as xgb
 from kit import assert_close, make_data, margins, train
 
 import esagg_callbacks as esagg
-from esagg_callbacks.operations import leaf_rows, leaf_sums
+from esagg_callbacks.leaves import rows as leaf_rows
+from esagg_callbacks.leaves import sums as leaf_sums
 
 
 @pytest.mark.parametrize("in_blocks", [False, True])

@@ -147,7 +147,7 @@ def test_each_kind_of_column_is_learned_and_saved(kind, tmp_path):
     assert np.abs(predictions - y)[known].max() < 0.1
     manifest = json.loads(zipfile.Path(tmp_path / "model", "manifest.json").read_text())
     added = ["x_weekday", "x_day_of_month"] if kind in ("timestamp", "date") else []
-    assert manifest["version"] == 2 and manifest["schemas"][0]["names"] == ["x", *added]
+    assert manifest["version"] == 3 and manifest["schemas"][0]["names"] == ["x", *added]
 
 
 @pytest.mark.parametrize(

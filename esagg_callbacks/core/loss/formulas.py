@@ -208,6 +208,7 @@ class Formula(NamedTuple):
     # There: the derivatives of the weighted total, up to a common factor.
     coupled: Callable[..., tuple[Array, Array]] | None = None
     quadratic: bool = False  # its second derivative does not depend on the margins
+    curves_alike: bool = False  # that does not depend on the label
     aliases: str = ""
     on_classes: bool = False
     per_class: bool = False  # a column of margins for each class, which the labels number
@@ -261,7 +262,7 @@ FORMULAS = {
     ),
     "log_linear_quantile": Formula(lambda z, t, a: _quantile(np.exp(z), t, a), None, (0.5,)),
     "gaussian": Formula(_gaussian, None, (1.0,), of_model=True),
-    "poisson": Formula(_tweedie, "exp", (1.0,), _tweedie_derivatives),
+    "poisson": Formula(_tweedie, "exp", (1.0,), _tweedie_derivatives, curves_alike=True),
     "gamma": Formula(_tweedie, "exp", (2.0,), _tweedie_derivatives),
     "tweedie": Formula(_tweedie, "exp", (1.5,), _tweedie_derivatives),
     "log_loss": Formula(
@@ -272,6 +273,7 @@ FORMULAS = {
         aliases="logloss binary_logloss cross_entropy",
         on_classes=True,
         several="multi_log_loss",
+        curves_alike=True,
     ),
     "multi_log_loss": Formula(
         _multinomial,

@@ -55,7 +55,7 @@ def _softplus_steps_inverse(values: Array) -> Array:
     return np.column_stack([values[:, 0], _softplus_inverse(np.diff(values, axis=1) - 1e-6)])
 
 
-_PAIRS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+_PAIRS: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
     "identity": (_same, _same),
     "exp": (np.exp, _log),
     "expm1": (np.expm1, lambda v: _log(1 + v)),

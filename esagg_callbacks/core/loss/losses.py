@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -47,6 +47,26 @@ class Loss:
 
     def __str__(self) -> str:
         return "@".join([self.name, ",".join(f"{p:g}" for p in self.parameters)]).rstrip("@")
+
+    def to_json(self) -> list[Any] | None:
+        """A function is not saved."""
+        saved = [self.name, self.parameters, self.class_weights, self.output_weights]
+        return None if self.function else saved
+
+    @classmethod
+    def from_json(cls, saved: Sequence[Any]) -> Loss:
+        name, parameters, by_class, by_output = saved
+        by_class, by_output = (
+            by_class and tuple(by_class),
+            by_output and tuple(map(tuple, by_output)),
+        )
+        return cls(parse_loss(name).name, tuple(parameters), by_class, None, by_output)
+
+    def times(self, class_weights: Any) -> Loss:
+        if class_weights is None or not self.traits.on_classes:
+            return self
+        product = np.multiply(class_weights, self.class_weights or 1.0)
+        return replace(self, class_weights=tuple(product.tolist()) if np.ptp(product) else None)
 
     @property
     def traits(self) -> Formula:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...callback.base import SHARED, Callback
-from ...callback.inspection import choose_validation, training_locals
+from ...callback.inspection import choose_validation
 from ...core.checkpoints.stopping import Progress, for_metric
 from ...core.checks import ArrayLike, Features, flat_column
 from ...core.docstrings import documented
@@ -18,11 +18,11 @@ from ...core.loss.scoring import Scoring
 from ...core.loss.targets import make_targets
 from ...exceptions import MissingRowsError, UnsupportedError, public, warn
 from ...model.run import Run
-from ...operations.replay import ValidationRows, about_test_rows, local_rows, replay
-from ...trees.protocol import Carried, Trees
+from ...operations.replay import Partition, about_test_rows, local_rows, replay
+from ...trees.protocol import Trees
+from ...trees.rows import Rows
 from ...trees.schema import Schema
-from ...trees.tables import is_pandas
-from .features import schema_of, with_spellings_of
+from .capture import contents_of, running_call
 from .library import catboost
 from .scoring import (
     CUSTOM,
@@ -33,7 +33,7 @@ from .scoring import (
     metric_of_object,
     objective_of,
 )
-from .trees import CatBoostTrees, pool_contents
+from .trees import CatBoostTrees
 
 _HOW = "eval_set= to fit, and the same rows to the callback"
 
@@ -109,14 +109,8 @@ class CatBoostCallback(Callback):
         self._name: str | None = None  # under which CatBoost logs the validation set
         self._logged_score: float | None = None
         self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
-        self._schema: Schema | None = None
+        self._facts: dict[str, Any] = {}  # for the recipe
         self._scores: dict[int, float] = {}  # as logged, by round
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if (seen := state.get("unreplayed")) is not None:  # a run of which the model is to come
-            self._started, self._follows_log, self._name = True, False, None
-            self._round, self._needs_offset, self._contents, self._metric = seen
 
     def after_iteration(self, info: Any) -> bool:
         self._check_cancelled()
@@ -126,7 +120,7 @@ class CatBoostCallback(Callback):
         elif self._expected != (threading.get_ident(), info.iteration):
             raise RuntimeError(SHARED)
         self._expected: Any = threading.get_ident(), info.iteration + 1
-        self._round = self._inherited + info.iteration
+        self._round = self._facts["inherited"] + info.iteration
         # `metric_period` makes CatBoost skip rounds.
         if self._name is None or len(values := info.metrics[self._name][self._logged_name]) <= len(
             self._scores
@@ -147,19 +141,13 @@ class CatBoostCallback(Callback):
             raise MissingRowsError(
                 "This callback has no validation set, which pickling leaves out: make a new one."
             )
-        call = training_locals(
-            "catboost.core", "_train", "self params train_pool test_pool init_model"
-        )
+        call, self._facts = running_call()
         params, train, self._estimator = call["params"], call["train_pool"], call["self"]
-        self._inherited = call["init_model"].tree_count_ if call["init_model"] else 0
-        self._scores, self._needs_offset = {}, bool(np.size(train.get_baseline()))
-        self._schema, given = schema_of(train), training_locals("catboost.core", "_fit", "X")["X"]
-        if is_pandas(given) or isinstance(given, list | np.ndarray):
-            self._schema = with_spellings_of(self._schema, given)
+        self._scores = {}
         objective = objective_of(params).with_loss(self._options.loss, 1)
 
         X, y = _split_valid(self.valid)
-        self._contents = pool_contents(X) if y is None else Carried(y)
+        self._contents = contents_of(X) if y is None else Rows(X, y)
         if self._contents.y is None:
             raise ValueError("The validation Pool has no labels.")
         if np.asarray(self._contents.y).dtype.kind == "f":
@@ -167,30 +155,27 @@ class CatBoostCallback(Callback):
                 self._contents.y, censored=objective.task == "survival", gaps=objective.allows_gaps
             )
         self._name = self._choose_set(X, train, list(call["test_pool"] or []))
-        if self._needs_offset and self._contents.offset is None:
+        if self._facts["needs_offset"] and self._contents.offset is None:
             raise ValueError("The training Pool has a baseline, but the validation set has none.")
         if self.X_test is not None:
             with about_test_rows():
-                self._check_test(self._schema, self.X_test)
+                self._check_test(self._facts["schema"], self.X_test)
 
-        self._metric, self._sign = self._options.metric, 1
-        followed = metric_of(params)
-        if followed_metric(params) == CUSTOM and "eval_metric" in params:
+        followed, self._sign = metric_of(params), 1
+        is_object = followed_metric(params) == CUSTOM and "eval_metric" in params
+        if is_object:  # which the model will not hold
             followed = metric_of_object(params["eval_metric"])
-            self._metric, self._logged_name, self._sign = (
-                self._metric or followed,
-                followed.name,
-                followed.sign,
-            )
+            self._logged_name, self._sign = followed.name, followed.sign
         elif self._name is not None:
             self._logged_name = _logged_name(info.metrics[self._name], params)
             self._sign = -1 if is_maximized(self._logged_name) else 1
+        self._metric, follows = self._options.followed(
+            lambda: followed if is_object else None, True
+        )
+        self._follows_log = follows and self._name is not None
         assert objective.loss is not None
         guards = Scoring(objective.loss, objective.link, followed).guards_probabilities
         self._progress = Progress(for_metric(self._patience, guards))
-        self._follows_log = self._name is not None and not (
-            self._options.metric or self._options.loss
-        )
         self._logged_score = None
 
     def _choose_set(self, X: Any, train: Any, evals: list[Any]) -> str | None:
@@ -218,7 +203,7 @@ class CatBoostCallback(Callback):
         )
         self._pool = evals[places[chosen]]
         if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
-            self._contents = pool_contents(self._pool)._replace(y=self._contents.y)
+            self._contents = replace(contents_of(self._pool), y=self._contents.y)
         return listed[chosen]
 
     def _check_test(self, schema: Schema, X: Any) -> None:
@@ -228,7 +213,7 @@ class CatBoostCallback(Callback):
             raise ValueError("it has no rows.")
         schema.check_count(count)
         if (
-            self._needs_offset
+            self._facts["needs_offset"]
             and self.test_offset is None
             and not (is_pool and np.size(X.get_baseline()))
         ):
@@ -243,15 +228,18 @@ class CatBoostCallback(Callback):
             raise MissingRowsError("A Pool does not survive pickling. Pass it again, as X_valid=.")
         X, y = _split_valid(self.valid) if X_valid is None else (X_valid, None)
         X, y = X if isinstance(X, tuple) else (X, y)
-        contents = self._contents if y is None else self._contents._replace(y=y)
+        contents = replace(self._contents, X=X, y=self._contents.y if y is None else y)
         if isinstance(X, catboost.Pool) and X.has_label():
-            contents = Carried()  # its own, whatever the order of its rows
+            contents = Rows(X)  # its own, whatever the order of its rows
         elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
-            contents = contents._replace(offset=None)
-        rows = local_rows(self._trained(fitted), X, *contents)
+            contents = replace(contents, offset=None)
+        rows = local_rows(self._trained(fitted), contents)
         pool = X if isinstance(X, catboost.Pool) and X.has_label() else self._pool
         logged, rounds = None, rows.trees.n_rounds
-        if self._follows_log and len(self._scores) >= max(rounds, self._round) - self._inherited:
+        if (
+            self._follows_log
+            and len(self._scores) >= max(rounds, self._round) - self._facts["inherited"]
+        ):
             logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
         options = replace(self._options, metric=self._metric)
         run = replay(rows, options, (self.X_test, self.test_offset), logged, pool, self._patience)
@@ -281,11 +269,10 @@ class CatBoostCallback(Callback):
                 "those are blended. Most of the gain comes from rounds past the best one: train "
                 "with use_best_model=False."
             )
-        return trees.with_schema(self._schema or trees.facts.schema).having(
-            needs_offset=self._needs_offset
-        )
+        facts = dict(self._facts)
+        return trees.with_schema(facts.pop("schema", trees.recipe.schema)).having(**facts)
 
-    def _require_logged(self, rows: ValidationRows, pool: Any) -> None:
+    def _require_logged(self, rows: Partition, pool: Any) -> None:
         """Other rows, another model or a metric that we misread would not give the logged score."""
         round = max((each for each in self._scores if each <= rows.trees.n_rounds), default=None)
         if round is None or (metric := rows.trees.reference_metric(pool)) is None:

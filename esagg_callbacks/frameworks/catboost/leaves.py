@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from functools import cache
 
 import numpy as np
 
 from ...core.checks import Array
 from ...trees.leaves import Tree
+from .capture import is_symmetric
 from .library import catboost
 
 
@@ -29,9 +31,22 @@ def read_trees(model: catboost.CatBoost, rounds: int, outputs: int) -> list[Tree
     ends = model.get_tree_leaf_counts().astype(int).cumsum()
     values = np.split(scale * model.get_leaf_values().reshape(-1, outputs), ends)[:rounds]
     values[0] += bias
-    if not model._object._is_oblivious():
+    if not is_symmetric(model):
         return list(map(Tree, values))
     return [Tree(np.vstack([each, each[1:]]), *_symmetric(len(each))) for each in values]
+
+
+def read_weights(content: bytes) -> Array:
+    """Of all leaves, from the model's file: `get_leaf_weights` fails for several outputs."""
+
+    def number(at: int, form: str = "<i") -> int:
+        return int(struct.unpack_from(form, content, at)[0])
+
+    at = 8 + number(8)  # the root of a FlatBuffer, after the file's mark and size
+    for field in (1, 9):  # the trees, and their leaves' weights
+        at += number(at - number(at) + 4 + 2 * field, "<H")
+        at += number(at)
+    return np.frombuffer(content, "<f8", number(at), at + 4)
 
 
 def write_trees(model: catboost.CatBoost, by_node: Array) -> None:

@@ -19,27 +19,19 @@ from ...core.loss.metrics import Metric
 from ...core.loss.targets import Targets
 from ...exceptions import UnsupportedError
 from ...trees.leaves import Leaves
-from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees
-from ...trees.schema import Schema
-from ...trees.tables import is_pandas, stacked
-from .features import native_input, pool_arguments, schema_of, with_spellings_of
-from .leaves import read_trees, write_trees
+from ...trees.protocol import Prefix, Trees
+from ...trees.reader import Converted
+from ...trees.recipe import NOTE, Recipe
+from ...trees.rows import Rows
+from ...trees.tables import is_pandas
+from .capture import contents_of, function_of, is_symmetric, leaf_size, recipe_of, serialized
+from .features import native_input, pool_arguments, with_spellings_of
+from .leaves import read_trees, read_weights, write_trees
 from .library import catboost
-from .retraining import require_joinable, retrain
-from .scoring import evaluated_by_catboost, followed_metric, metric_of, objective_of
+from .scoring import evaluated_by_catboost, followed_metric, metric_of
 
 _FULLER_TABLE = "LeaveMostDiversifiedTable"
 _ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
-
-
-def pool_contents(pool: catboost.Pool) -> Carried:
-    baseline = np.asarray(pool.get_baseline(), dtype=float)
-    return Carried(
-        np.asarray(pool.get_label()) if pool.has_label() else None,
-        pool.get_weight(),
-        pool.get_group_id_hash(),
-        flat_column(baseline) if baseline.size else None,
-    )
 
 
 def _evaluated_on_pool(
@@ -62,10 +54,6 @@ def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
     return (catboost.CatBoost() if empty is None else empty).load_model(stream=io.BytesIO(content))
 
 
-def _serialized(model: catboost.CatBoost) -> bytes:
-    return bytes(model._serialize_model())
-
-
 def edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
     """A model's parameters live in its metadata, where they also decide its link."""
     metadata = model.get_metadata()
@@ -77,46 +65,33 @@ def edit_params(model: catboost.CatBoost, section: str, **changes: Any) -> None:
 class CatBoostTrees(Trees):
     framework = "catboost"
     file_suffix = "cbm"
+    stores_weights = True
 
-    def __init__(self, content: bytes, facts: Facts | None = None) -> None:
+    def __init__(self, content: bytes, recipe: Recipe | None = None) -> None:
         self._content, self.native = content, _load(content)
         self.n_rounds = self.native.tree_count_
         metadata = self.native.get_metadata()
-        if "params" not in metadata:  # a sum of models keeps only those of its parts
+        if is_sum := "params" not in metadata:  # a sum of models keeps only those of its parts
             first = min((key for key in metadata if key.endswith(":params")), default=None)
             if first is None:
                 raise ValueError("This CatBoost model does not record its objective.")
             for key in ("params", "output_options"):
                 metadata[key] = metadata[first.removesuffix("params") + key]
             edit_params(self.native, "boosting_options", model_shrink_rate=0)
-            self._content = _serialized(self.native)
+            self._content = serialized(self.native)
         self._params = self.native.get_all_params()
-        self.facts = facts or self._read_facts()
-
-    def _read_facts(self) -> Facts:
-        objective = objective_of(self._params)
-        labels = np.array(np.asarray(self.native.classes_).tolist())
-        # With classes_count, a class that training lacked has an output but no leaf values.
-        outputs = len(labels) if objective.task == "multiclass" else self._leaf_size
-        if objective.name == "custom" and len(labels):
-            objective = replace(objective, task="multiclass" if outputs > 1 else "binary")
-        coded = objective.task in ("binary", "multiclass") and len(labels) == max(outputs, 2)
-        soft = objective.name == "CrossEntropy" or "target_border" in self._params
-        schema = replace(self.own_schema(), labels=labels if coded and not soft else None)
-        return Facts(objective, outputs, schema)
-
-    @property
-    def _leaf_size(self) -> int:
-        return len(self.native.get_leaf_values()) // int(self.native.get_tree_leaf_counts().sum())
-
-    def own_schema(self) -> Schema:
-        return schema_of(self.native)
+        self.recipe = recipe or recipe_of(self.native, self._params, is_sum)
+        # In training, a row's category statistics leave out its own label and the later ones.
+        self.places_exactly = not self.recipe.schema.columns
+        self.plain_steps = (
+            self.places_exactly and self._params.get("leaf_estimation_iterations") == 1
+        )
 
     @classmethod
     def from_fitted(cls, fitted: Any, trained_rounds: int | None = None) -> CatBoostTrees:
         if not isinstance(fitted, catboost.CatBoost) or not fitted.is_fitted():
             raise ValueError("Expected a fitted CatBoost model: call fit first.")
-        trees = cls(_serialized(fitted))
+        trees = cls(serialized(fitted)).having(function=function_of(fitted))
         trees.cut_short = (
             bool(trees._params.get("use_best_model"))
             and trees.n_rounds < trees._params["iterations"]
@@ -133,30 +108,32 @@ class CatBoostTrees(Trees):
         scale, bias = trees.native.get_scale_and_bias()
         shrunk = trees._shrinkage(trees.n_rounds, trained_rounds)
         trees.native.set_scale_and_bias(scale, (np.atleast_1d(bias) / shrunk).tolist())
-        return cls(_serialized(trees.native))
+        return cls(serialized(trees.native), trees.recipe)
 
     @classmethod
-    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> CatBoostTrees:
-        return cls(content, facts)
+    def from_bytes(cls, content: bytes, recipe: Recipe | None = None) -> CatBoostTrees:
+        return cls(content, recipe)
 
     def to_bytes(self) -> bytes:
         return self._content
 
-    def export(self) -> catboost.CatBoost:
-        if self.facts.classes is not None:
-            return _load(self._content, catboost.CatBoostClassifier())
-        if self.facts.objective.task == "ranking":
-            return _load(self._content)
-        # The regressor's `predict` applies the link only if its constructor knew the objective.
-        regressor = catboost.CatBoostRegressor(loss_function=self._params.get("loss_function"))
-        return _load(self._content, regressor)
+    def export(self, note: str = "") -> catboost.CatBoost:
+        empty = None
+        if self.recipe.classes is not None:
+            empty = catboost.CatBoostClassifier()
+        elif self.recipe.objective.task != "ranking":
+            # The regressor's `predict` applies the link only if its constructor knew the objective.
+            empty = catboost.CatBoostRegressor(loss_function=self._params.get("loss_function"))
+        model = _load(self._content, empty)
+        model.get_metadata()[NOTE] = note
+        return model
 
     @property
     def _can_be_cut(self) -> bool:
         """`shrink` refuses asymmetric trees, and breaks text and embedding features."""
-        schema = self.facts.schema
+        schema = self.recipe.schema
         derived = schema.places("text") or schema.places("embedding")
-        return bool(self.native._object._is_oblivious()) and not derived
+        return is_symmetric(self.native) and not derived
 
     def n_trees(self, rounds: int) -> int:
         return rounds if self._can_be_cut else self.n_rounds
@@ -172,7 +149,7 @@ class CatBoostTrees(Trees):
         if followed_metric(self._params).startswith("Python"):
             return None
         metric = evaluated_by_catboost(self._params)
-        if not isinstance(X, catboost.Pool) or not X.has_label() or self.facts.outputs > 1:
+        if not isinstance(X, catboost.Pool) or not X.has_label() or self.recipe.outputs > 1:
             return metric
         if X.get_group_id_hash() is None and not X.num_pairs():
             return metric
@@ -186,11 +163,11 @@ class CatBoostTrees(Trees):
         return replace(metric, function=function, any_rows=False, source=None)
 
     def own_output(self, data: Converted) -> tuple[Array, Array] | None:
-        if self.facts.objective.name == "custom" or data.features is None:
+        if self.recipe.objective.name == "custom" or data.features is None:
             return None
         model, margins = self.export(), self._call(data.features, 0, 1)
         options = {"ntree_end": 1, "thread_count": self.threads or -1}
-        if self.facts.classes is None:
+        if self.recipe.classes is None:
             return margins, model.predict(data.features, **options)
         p = model.predict_proba(data.features, **options)
         return margins, p[:, 1] if margins.ndim == 1 else p
@@ -206,19 +183,19 @@ class CatBoostTrees(Trees):
     def prefix(self, rounds: int) -> Prefix:
         return super().prefix(rounds)._replace(gain=1 / self._shrinkage(rounds, self.n_rounds))
 
-    def carried(self, X: Any) -> Carried:
-        return pool_contents(X) if isinstance(X, catboost.Pool) else Carried()
+    def carried(self, X: Any) -> Rows:
+        return contents_of(X) if isinstance(X, catboost.Pool) else Rows(X)
 
-    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
-        targets = super().targets(X, y, sample_weight, group)
+    def targets(self, rows: Rows) -> Targets:
+        targets = super().targets(rows)
         if "target_border" in self._params:
             return replace(targets, y=(targets.y > self._params["target_border"]).astype(float))
-        if self.facts.objective.name == "SurvivalAft":  # which writes -1 for an open end
+        if self.recipe.objective.name == "SurvivalAft":  # which writes -1 for an open end
             return replace(targets, y=np.where(targets.y == -1, [0, np.inf], targets.y))
         return targets
 
     def blank_rows(self) -> Converted:
-        schema = self.facts.schema
+        schema = self.recipe.schema
         if schema.places("embedding"):  # whose length the model does not tell
             return Converted(None)
         row = ["nan" if place in schema.columns else np.nan for place in range(schema.count)]
@@ -227,29 +204,23 @@ class CatBoostTrees(Trees):
     def adapted_to(self, X: Any) -> CatBoostTrees:
         if isinstance(X, catboost.Pool):
             return self
-        return self.having(schema=with_spellings_of(self.facts.schema, X))
+        return self.having(schema=with_spellings_of(self.recipe.schema, X))
 
     def native_input(self, X: Any) -> Any:
-        rows = native_input(self.facts.schema, X)
+        rows = native_input(self.recipe.schema, X)
         # CatBoost matches a frame's columns by name, so give it the names that it knows.
         return rows.set_axis(self.native.feature_names_, axis=1) if is_pandas(rows) else rows
-
-    def _pool(self, X: Any, labels: Array | None = None, **options: Any) -> catboost.Pool | None:
-        """None where there are no rows, which a Pool refuses."""
-        if not (rows := self.native_input(X)).shape[0]:
-            return None
-        options |= pool_arguments(self.facts.schema)
-        return catboost.Pool(rows, labels, thread_count=self.threads or -1, **options)
 
     def prepare(self, X: Any, offset: Any) -> Converted:
         baseline = None
         if isinstance(X, catboost.Pool):
-            self.facts.schema.check_count(X.num_col())
+            self.recipe.schema.check_count(X.num_col())
             if np.size(carried := X.get_baseline()):
                 baseline = flat_column(carried).astype(float)
-        else:
-            X = self._pool(X)
-        rows = 0 if X is None else X.num_row()
+        elif (X := self.native_input(X)).shape[0]:  # a Pool refuses to have no rows
+            options = pool_arguments(self.recipe.schema)
+            X = catboost.Pool(X, thread_count=self.threads or -1, **options)
+        rows = X.shape[0]
         offsets = self.offset_for(rows, offset, baseline)
         return Converted(
             X if rows else None,
@@ -259,7 +230,7 @@ class CatBoostTrees(Trees):
 
     def _call(self, pool: catboost.Pool | None, start: int = 0, stop: int = 0) -> Array:
         if pool is None:
-            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+            return np.empty((0, self.recipe.outputs) if self.recipe.outputs > 1 else 0)
         threads = self.threads or -1
         return np.asarray(self.native.predict(pool, "RawFormulaVal", start, stop, threads))
 
@@ -273,7 +244,7 @@ class CatBoostTrees(Trees):
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
         data = self.prepare(X, offset)
         margins = self._call(data.features) + (0 if offset is None else data.offset)
-        return margins if raw else self.facts.objective.link(margins)
+        return margins if raw else self.recipe.objective.link(margins)
 
     def _cut(self, rounds: int) -> catboost.CatBoost:
         """A copy to write leaves into. Unused trees stay where they cannot be cut off."""
@@ -289,17 +260,19 @@ class CatBoostTrees(Trees):
     def scaled(self, factors: Array) -> CatBoostTrees:
         model = self._cut(len(factors))
         padded = np.pad(factors, (0, model.tree_count_ - len(factors)))
-        sizes = model.get_tree_leaf_counts().astype(int) * self._leaf_size
+        sizes = model.get_tree_leaf_counts().astype(int) * leaf_size(self.native)
         model.set_leaf_values(model.get_leaf_values() * np.repeat(padded, sizes))
         scale, bias = model.get_scale_and_bias()
         model.set_scale_and_bias(scale, (np.atleast_1d(bias) * factors[0]).tolist())
-        return CatBoostTrees(_serialized(model), self.facts)
+        return CatBoostTrees(serialized(model), self.recipe)
 
     def lifted(self, constant: float, needs_offset: bool) -> CatBoostTrees:
         model = _load(self._content)
         scale, bias = model.get_scale_and_bias()
-        model.set_scale_and_bias(scale, (np.zeros(self._leaf_size) + bias + constant).tolist())
-        return CatBoostTrees(_serialized(model), replace(self.facts, needs_offset=needs_offset))
+        model.set_scale_and_bias(
+            scale, (np.zeros(leaf_size(self.native)) + bias + constant).tolist()
+        )
+        return CatBoostTrees(serialized(model), replace(self.recipe, needs_offset=needs_offset))
 
     def importances(self, by_round: Array) -> Array:
         """CatBoost keeps no gains. This measure is read off the leaves, which have the weights."""
@@ -311,13 +284,13 @@ class CatBoostTrees(Trees):
             return np.empty(0)
         options = {"type": "ShapValues", "thread_count": self.threads or -1}
         values = np.asarray(self.native.get_feature_importance(data.features, **options))
-        if values[0].size < self.facts.outputs * values.shape[-1]:
-            name = self.facts.objective.name
+        if values[0].size < self.recipe.outputs * values.shape[-1]:
+            name = self.recipe.objective.name
             raise UnsupportedError(f"CatBoost does not explain every output of this {name} model.")
         return values
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
-        if self._leaf_size != self.facts.outputs:
+        if leaf_size(self.native) != self.recipe.outputs:
             raise UnsupportedError(
                 "This model has no leaves for a class that its training rows lacked. Train it "
                 "without classes_count."
@@ -329,40 +302,25 @@ class CatBoostTrees(Trees):
 
         def build(values: Array) -> Trees:
             write_trees(model := self._cut(len(values)), values)
-            return CatBoostTrees(_serialized(model), self.facts)
+            return CatBoostTrees(serialized(model), self.recipe)
 
-        shapes = read_trees(self.native, rounds, self.facts.outputs)
-        return Leaves(shapes, rounds, np.zeros(self.facts.outputs), look_up, build)
+        shapes = read_trees(self.native, rounds, self.recipe.outputs)
 
-    def is_monotone(self) -> bool:
-        constraints = self._params.get("monotone_constraints") or {}
-        return any(constraints.values() if isinstance(constraints, dict) else constraints)
+        def stored() -> list[Array]:
+            ends = self.native.get_tree_leaf_counts().astype(int).cumsum()
+            return np.split(read_weights(self._content)[:, None], ends[:rounds])[:-1]
 
-    def require_parameters(self, sets: Sequence[Any]) -> None:
-        if "flat_params" not in json.loads(self.native.get_metadata()["params"]):
+        return Leaves(shapes, rounds, np.zeros(self.recipe.outputs), look_up, build, stored)
+
+    def training_input(self, X: Any, data: Converted) -> Any:
+        if not isinstance(X, catboost.Pool):
+            return self.native_input(X)
+        if self.recipe.schema.columns or X.is_quantized() or X.num_pairs():
             raise UnsupportedError(
-                "The parameters cannot be recovered: this model does not record them. "
-                "Pass new_trees=False."
+                "CatBoost cannot join Pools that are quantized or hold categories, text, "
+                "embeddings or pairs. Pass train and valid as (X, y) or Rows, or new_trees=False."
             )
-        for X in sets:
-            if isinstance(X, catboost.Pool):
-                require_joinable(X)
-
-    def retrained(
-        self,
-        sets: Sequence[tuple[Any, Converted]],
-        targets: Targets,
-        offset: Array | None,
-        rounds: int,
-    ) -> CatBoostTrees:
-        parts = [
-            X.get_features() if isinstance(X, catboost.Pool) else self.native_input(X)
-            for X, _ in sets
-        ]
-        model = retrain(
-            self.native, self.facts, stacked(parts), targets, offset, rounds, self.threads
-        )
-        return CatBoostTrees(_serialized(model), self.facts)
+        return X.get_features()
 
     def averaged_with(self, retrained: CatBoostTrees) -> CatBoostTrees:
         """A file holds one table of statistics for a feature, so both read the fuller one."""
@@ -370,7 +328,7 @@ class CatBoostTrees(Trees):
 
     def in_class_order(self, order: Array) -> CatBoostTrees:
         def reordered(values: Any) -> Array:
-            if self.facts.outputs == 1:
+            if self.recipe.outputs == 1:
                 return -np.ravel(values)
             return np.reshape(values, (-1, len(order)))[:, order].ravel()
 
@@ -385,7 +343,16 @@ class CatBoostTrees(Trees):
         edit_params(model, "data_processing_options", **lists)
         names = {"class_names": lists["class_names"]}
         metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | names)
-        return CatBoostTrees(_serialized(model), self.facts)
+        recipe, loss = (
+            self.recipe.with_parameters(class_names=np.argsort(order).tolist()),
+            self.recipe.loss,
+        )
+        loss = loss and loss.in_class_order(order)
+        objective = replace(recipe.objective, loss=loss or recipe.objective.loss)
+        return CatBoostTrees(serialized(model), replace(recipe, loss=loss, objective=objective))
+
+    def adopting(self, other: CatBoostTrees) -> CatBoostTrees:
+        return self._labelled_like_this(_load(other._content))
 
     def _labelled_like_this(self, model: catboost.CatBoost) -> CatBoostTrees:
         """Give `model` our objective and class names."""
@@ -394,7 +361,7 @@ class CatBoostTrees(Trees):
             del theirs[key]
         for key in ours:
             theirs[key] = ours[key]
-        return CatBoostTrees(_serialized(model), self.facts)
+        return CatBoostTrees(serialized(model), self.recipe)
 
     def join(self, others: Sequence[CatBoostTrees], shares: Array) -> CatBoostTrees:
         return self._summed([self, *others], shares.tolist(), "KeepAllTables")
@@ -404,10 +371,10 @@ class CatBoostTrees(Trees):
     ) -> CatBoostTrees:
         models = [_load(part._content) for part in parts]
         for model in models:  # columns may be unnamed in one and named by their numbers in another
-            if list(model.feature_names_) == list(map(str, range(self.facts.schema.count))):
-                model.set_feature_names([""] * self.facts.schema.count)
+            if list(model.feature_names_) == list(map(str, range(self.recipe.schema.count))):
+                model.set_feature_names([""] * self.recipe.schema.count)
         # Asymmetric trees refuse to keep all tables even if there are none.
-        policy = policy if self.facts.schema.places("category") else _FULLER_TABLE
+        policy = policy if self.recipe.schema.places("category") else _FULLER_TABLE
         try:
             joined = catboost.sum_models(models, shares, policy)
             return self._labelled_like_this(joined)
@@ -416,22 +383,3 @@ class CatBoostTrees(Trees):
                 "CatBoost cannot sum and save models that hold statistics of categorical features, "
                 f"text features or different kinds of trees ({error})"
             ) from error
-
-    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> CatBoostTrees:
-        params = {
-            "loss_function": "RMSE" if margins.ndim == 1 else "MultiRMSE",
-            "iterations": rounds,
-            "learning_rate": min(1.5 * rate, 0.7),  # its symmetric trees learn more slowly
-            "depth": min(max(self._params.get("depth", 6), 6), 10),
-            "l2_leaf_reg": 1,
-            "random_strength": 0,
-            "bootstrap_type": "No",
-            "random_seed": seed,
-            "thread_count": self.threads or -1,
-            "allow_writing_files": False,
-            "logging_level": "Silent",
-        }
-        if constraints := self._params.get("monotone_constraints"):
-            params |= {"monotone_constraints": constraints, "model_shrink_rate": 0}
-        pool = self._pool(X, margins, feature_names=list(self.native.feature_names_))
-        return self._labelled_like_this(catboost.CatBoost(params).fit(pool))

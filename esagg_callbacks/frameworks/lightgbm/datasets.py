@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...trees.protocol import Carried
+from ...trees.rows import Rows
 from ...trees.tables import as_table
+from .capture import contents_of, is_constructed
 from .library import lgb
-
-
-def dataset_contents(dataset: lgb.Dataset) -> Carried:
-    # After training with init_model, init_score holds the inherited trees, and is no offset.
-    label, offset = dataset.get_label(), None if dataset._predictor else dataset.get_init_score()
-    if offset is not None and np.ndim(offset) == 1 and len(offset) > len(label):
-        offset = np.reshape(offset, (len(label), -1), order="F")
-    sizes = dataset.get_group()
-    group = None if sizes is None else np.repeat(np.arange(len(sizes)), np.asarray(sizes, int))
-    return Carried(label, dataset.get_weight(), group, offset)
 
 
 def dataset_features(X: Any, width: int) -> Any:
@@ -32,24 +24,28 @@ def dataset_features(X: Any, width: int) -> Any:
     return _read_rows(X.data, X.params or {}, width) if isinstance(X.data, str | Path) else X.data
 
 
-def carried_by(X: Any) -> Carried:
+def carried_by(X: Any) -> Rows:
     if not isinstance(X, lgb.Dataset):
-        return Carried()
-    if X._handle is None and X.used_indices is not None:
-        rows, (y, *others) = np.asarray(X.used_indices), carried_by(X.reference)
-        return Carried(y[rows], *(None if each is None else each[rows] for each in others))
-    if X._handle is None:  # constructing it would free its features, so construct a stand-in
-        from_file = isinstance(X.data, str | Path)
-        blank = None if from_file else np.zeros(np.shape(X.data)[0])
-        X = lgb.Dataset(
-            X.data if blank is None else blank[:, None],
-            blank if X.label is None else X.label,
-            weight=X.weight,
-            group=X.group,
-            init_score=X.init_score,
-            params={"verbose": -1} | ((X.params or {}) if from_file else {}),
-        ).construct()
-    return dataset_contents(X)
+        return Rows(X)
+    if is_constructed(X):
+        return contents_of(X)
+    if X.used_indices is not None:
+        whole = carried_by(X.reference)
+        return replace(replace(whole, X=whole.y).take(np.asarray(X.used_indices)), X=X)
+    # Constructing it would free its features, so construct a stand-in.
+    from_file = isinstance(X.data, str | Path)
+    blank = None if from_file else np.zeros(np.shape(X.data)[0])
+    stand_in = lgb.Dataset(
+        X.data if blank is None else blank[:, None],
+        blank if X.label is None else X.label,
+        weight=X.weight,
+        group=X.group,
+        init_score=X.init_score,
+        params={"verbose": -1} | ((X.params or {}) if from_file else {}),
+    )
+    rows = contents_of(stand_in.construct())
+    ones = X.weight is not None and rows.sample_weight is None  # which LightGBM drops
+    return replace(rows, X=X, sample_weight=np.ones(len(rows.y)) if ones else rows.sample_weight)
 
 
 def _read_rows(path: str | Path, params: dict[str, Any], width: int) -> Any:
@@ -69,3 +65,15 @@ def _read_rows(path: str | Path, params: dict[str, Any], width: int) -> Any:
     names = first.rstrip().split(separator)
     place = names.index(label[5:]) if label.startswith("name:") else int(label)
     return np.delete(table, place, axis=1)
+
+
+def check_validation_set(valid: lgb.Dataset, training: lgb.Dataset) -> None:
+    """LightGBM itself goes on in silence in both cases."""
+    ours, theirs = valid.feature_name, training.feature_name  # asking again is slow if wide
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        raise ValueError(
+            f"The validation set has its columns in the order {ours}, but the training set has "
+            f"{theirs}. LightGBM matches a Dataset's columns by position: reorder them."
+        )
+    if np.abs(valid.get_label()).max() >= 1e37:  # what LightGBM puts for infinity
+        raise ValueError("Some of the validation labels are infinite. Drop those rows.")

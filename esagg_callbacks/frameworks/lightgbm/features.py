@@ -91,3 +91,13 @@ def native_input(schema: Schema, X: Any, training: bool = False) -> Any:
     if table.is_numeric_array and not training:
         return to_matrix(schema, table)
     return schema.frame(table, schema.accepted_names(r'[ \r\n,:"\[\]{}]|^$', "Column_{}"), convert)
+
+
+def categorical_places(outline: ModelText) -> list[int]:
+    infos = outline.header["feature_infos"].split(" ")
+    declared = outline.parameters.get("categorical_feature", "").split(",")
+    return [
+        place
+        for place, info in enumerate(infos)
+        if (str(place) in declared if info == "none" else info[0] != "[")
+    ]

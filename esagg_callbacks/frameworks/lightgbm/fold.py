@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from ...core.checks import Array
-from ...trees.protocol import Facts, Prefix
+from ...trees.protocol import Prefix
+from ...trees.recipe import Recipe
+from .capture import cached_scores, schedules_of
 from .library import lgb
 from .model_text import ModelText, field
 from .trees import LightGBMTrees
 
 
-def cached_scores(booster: lgb.Booster, place: int) -> Array:
-    """The scores of a validation set (-1: the training set), in a buffer that LightGBM reuses.
-
-    The public route, `eval_valid`, computes every metric again, which would double their cost.
-    """
-    scores: Array = booster._Booster__inner_predict(data_idx=place + 1)
-    return scores
-
-
 class LiveFold:
-    def __init__(self, booster: lgb.Booster, place: int, dart: bool, facts: Facts) -> None:
+    def __init__(self, booster: lgb.Booster, place: int, dart: bool, recipe: Recipe) -> None:
         self.booster, self.dataset, self.dart = booster, booster.valid_sets[place], dart
-        self._place, self.facts = place, facts
+        self._place, self.recipe = place, recipe
         self._kept: ModelText | None = None
+        self.parameters: list[dict[str, Any]] = []  # in each round so far
         self._probes: list[tuple[int, int, float]] = []
 
     @property
@@ -80,4 +77,5 @@ class LiveFold:
             model = self._kept
         else:
             model = self.booster
-        return LightGBMTrees(model, self.facts)
+        schedules = schedules_of(self.parameters, self.recipe.inherited) if self.parameters else {}
+        return LightGBMTrees(model, replace(self.recipe, schedules=schedules))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -10,12 +11,9 @@ import numpy as np
 
 from ...callback.base import SHARED
 from ...callback.inspection import (
-    DISTRIBUTED,
-    caller_locals,
     choose_validation,
     function_metric,
     is_rebuilt_copy,
-    training_locals,
 )
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import FoldRows, fold_shares
@@ -23,17 +21,25 @@ from ...core.checkpoints.recorder import Checkpoint
 from ...core.checks import Array
 from ...core.docstrings import documented
 from ...core.loss.metrics import Metric
-from ...core.loss.targets import make_targets
+from ...core.loss.targets import join_targets, make_targets
 from ...exceptions import UnsupportedError, public
 from ...model.run import Run
-from ...trees.protocol import Facts, Prefix, Trees, checked_link
+from ...trees.protocol import Prefix, Trees, checked_link
+from ...trees.recipe import Recipe
 from ...trees.tables import as_table
-from .datasets import dataset_contents, dataset_features
-from .fold import LiveFold, cached_scores
+from .capture import Call, cached_scores, contents_of
+from .datasets import check_validation_set, dataset_features
+from .fold import LiveFold
 from .library import lgb
 from .model_text import ModelText
-from .run_facts import check_validation_set, labels_of, require_probabilities_suffice, run_facts
-from .scoring import as_trained, evaluated_by_lightgbm, first_metric_name, is_own_metric, metric_of
+from .scoring import (
+    as_trained,
+    evaluated_by_lightgbm,
+    first_metric_name,
+    is_own_metric,
+    metric_of,
+    require_probabilities_suffice,
+)
 from .trees import LightGBMTrees, outline_of
 
 # Past these, a float64 probability no longer tells the margin it came from.
@@ -77,6 +83,8 @@ class LightGBMCallback(LiveCallback):
         if not self._started or self._env.model is not env.model:
             raise RuntimeError(SHARED)
         self._env = env
+        for fold in self._folds:
+            fold.parameters.append(dict(fold.booster.params))
         scheduled, last = self._step(), env.iteration == env.end_iteration - 1
         dart = self._folds[0].dart  # its best round is not a prefix, so it stays whole
         if self._progress.waited == 0 or dart:
@@ -96,7 +104,9 @@ class LightGBMCallback(LiveCallback):
     def _end(self, env: Any, stop: Any) -> NoReturn:
         if self.in_place and (blend := self._final_blend()):
             trees, mark = blend
-            env.model.model_from_string(str(trees.text.marked(mark)))
+            env.model.model_from_string(
+                str(trees.text.marked(mark).noted(trees.recipe.note(trees.n_rounds)))
+            )
             stop.best_iteration = trees.n_rounds - 1
         raise stop
 
@@ -114,46 +124,42 @@ class LightGBMCallback(LiveCallback):
         self._booster, is_cv = weakref.ref(env.model), isinstance(env.model, lgb.CVBooster)
         first = (boosters := env.model.boosters if is_cv else [env.model])[0]
         outline = outline_of(first)
-        if first._network or int(outline.parameters["num_machines"]) > 1:
-            first.free_network()  # left open, it would hang this worker's next training run
-            raise UnsupportedError(DISTRIBUTED)
-        dart = outline.parameters["boosting"] == "dart"
-        names = "train_set feval callbacks_after_iter" + " keep_training_booster" * (not is_cv)
-        call = training_locals("lightgbm.engine", "train cv", names)
-        fit = caller_locals("lightgbm.sklearn", "fit", "self X train_set") or {}
-        if fit.get("train_set") is not first.train_set:  # a wrapper's callback runs this training
-            fit = {}
-        place = self._choose_set(first, fit, dart)
+        call, dart = Call(first, outline, is_cv), outline.parameters["boosting"] == "dart"
+        place = self._choose_set(first, call, dart)
         sets = [booster.valid_sets[place] for booster in boosters]
         check_validation_set(sets[0], first.train_set)
-        contents = [dataset_contents(each)._replace(y=labels_of(each, fit)) for each in sets]
+        contents = [replace(contents_of(each), y=call.labels_of(each)) for each in sets]
         trees = LightGBMTrees(outline)
-        objective = checked_link(trees.facts.objective, trees.own_output(None))
+        objective = checked_link(trees.recipe.objective, trees.own_output(None))
         self._link, self._offsets = objective.link, [each.offset for each in contents]
-        self._fold_targets = [as_trained(make_targets(*each[:3]), objective) for each in contents]
-        facts = run_facts(
-            trees.having(objective=objective),
-            first.train_set,
-            self._fold_targets,
-            fit,
-            self._options.loss,
+        targets = (make_targets(each.y, each.sample_weight, each.group) for each in contents)
+        self._fold_targets = [as_trained(each, objective) for each in targets]
+        recipe, trained = call.recipe(
+            valid := join_targets(self._fold_targets), env.begin_iteration
         )
-        if facts.needs_offset and contents[0].offset is None:
+        if recipe.needs_offset and contents[0].offset is None:
             raise ValueError("The training set has an init_score, but the validation set has none.")
-        self._folds = [LiveFold(booster, place, dart, facts) for booster in boosters]
+        # Validation rows that have weights are judged by those.
+        trees = trees.having(class_weights=recipe.class_weights if valid.weight is None else None)
+        counts = partial(trained.class_counts, max(recipe.outputs, 2))
+        loss = objective.loss and trees.class_weighted(objective.loss, counts)
+        objective = replace(objective, loss=loss).with_loss(self._options.loss, recipe.outputs)
+        trees = trees.having(recipe, objective=objective)
+        recipe = (trees.with_labels(None) if objective.task == "regression" else trees).recipe
+        self._folds = [LiveFold(booster, place, dart, recipe) for booster in boosters]
         self._shares, self._fold_rows = [1 / len(boosters)] * len(boosters), None
         if is_cv:
-            self._place_folds(boosters, sets, call["train_set"].num_data())
+            self._place_folds(boosters, sets, call.all_rows.num_data())
 
         own = [
             type(lgb.early_stopping(1)),
             type(lgb.log_evaluation()),
             type(lgb.record_evaluation({})),
         ]
-        callbacks = [each for each in call["callbacks_after_iter"] if each is not self]
+        callbacks = [each for each in call.callbacks if each is not self]
         self._stoppers: list[Any] = [each for each in callbacks if isinstance(each, own[0])]
         self._strangers = any(type(each) not in own for each in callbacks)
-        self._cuts = not is_cv and not call["keep_training_booster"]
+        self._cuts = call.cuts
         self._require_in_place(is_cv, bool(self._stoppers))
         if self.in_place and not self._cuts:
             raise UnsupportedError(
@@ -161,12 +167,12 @@ class LightGBMCallback(LiveCallback):
                 "keep_training_booster=True. To go on from it, pass it as init_model."
             )
         if self.in_place:
-            call["callbacks_after_iter"][:] = [
+            call.callbacks[:] = [
                 each if each is self else partial(self._ending_in_place, each)
-                for each in call["callbacks_after_iter"]
+                for each in call.callbacks
             ]
         mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
-        self._follow(facts, outline, call["feval"], mislabelled)
+        self._follow(recipe, outline, call.feval, mislabelled)
 
     def _place_folds(self, boosters: list[Any], sets: list[Any], total: int) -> None:
         trained, validated = (
@@ -177,10 +183,10 @@ class LightGBMCallback(LiveCallback):
             self._shares = fold_shares(list(zip(trained, validated, strict=True)))
             self._fold_rows = FoldRows(list(map(np.array, validated)), total)
 
-    def _choose_set(self, booster: lgb.Booster, fit: dict[str, Any], dart: bool) -> int:
+    def _choose_set(self, booster: lgb.Booster, call: Call, dart: bool) -> int:
         names, sets = list(booster.name_valid_sets), list(booster.valid_sets)
-        if any(result[0] == booster._train_data_name for result in self._best[1]):
-            names, sets = [*names, booster._train_data_name], [*sets, booster.train_set]
+        if any(result[0] == call.training_name for result in self._best[1]):
+            names, sets = [*names, call.training_name], [*sets, booster.train_set]
 
         def is_training(place: int) -> bool:
             if sets[place] is booster.train_set:
@@ -188,7 +194,7 @@ class LightGBMCallback(LiveCallback):
             # Under DART, reading the training scores would change the run.
             scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
             return is_rebuilt_copy(
-                labels_of(sets[place], fit), booster.train_set.get_label(), scores
+                call.labels_of(sets[place]), booster.train_set.get_label(), scores
             )
 
         how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
@@ -196,36 +202,32 @@ class LightGBMCallback(LiveCallback):
         self._name = names[place]
         return place
 
-    def _follow(self, facts: Facts, outline: ModelText, feval: Any, mislabelled: bool) -> None:
-        """Settle on the metric: the user's, else the first one logged that is not the default."""
-        metric, objective = self._options.metric, facts.objective
-        built_in = self._logged_name = first_metric_name(outline)
+    def _follow(self, recipe: Recipe, outline: ModelText, feval: Any, mislabelled: bool) -> None:
+        """LightGBM's metric is the first one logged that is not the default."""
+        objective, built_in = recipe.objective, first_metric_name(outline)
         own = built_in is None or is_own_metric(built_in, outline)
         stated_first = built_in and outline.parameters["first_metric_only"] == "1"
-        if metric is None and own and feval and not stated_first:
+        by_function = own and feval and not stated_first
+
+        def trained() -> Metric | None:
+            if not by_function:
+                return None if own else metric_of(str(built_in), outline)
             if mislabelled:
                 raise UnsupportedError(
                     "LightGBM does not encode the labels in eval_y, so the metric function is "
                     "given wrong ones. Number the classes from 0, or pass eval_set=."
                 )
-            metric = self._function_metric(feval if callable(feval) else feval[0])
-            self._logged_name, built_in = metric.name, None
-        elif metric is None and not own:
-            metric = metric_of(str(built_in), outline)
-        is_loss = self._options.loss is None and LightGBMTrees.logs_loss(objective.loss)
-        follows_log = (
-            self._options.metric is None
-            and self._logged_name is not None
-            and not mislabelled
-            and (metric is not None or is_loss)
-            # Under a custom objective, LightGBM's built-in metrics see margins without their link.
-            and (objective.link == self._link or built_in is None)
-        )
-        reference = None
-        if follows_log and built_in is not None:
-            require_probabilities_suffice(built_in, outline)
-            reference = evaluated_by_lightgbm(built_in, outline)
-        self._begin(objective, metric, follows_log, reference)
+            return self._function_metric(feval if callable(feval) else feval[0])
+
+        metric, follows = self._options.followed(trained, LightGBMTrees.logs_loss(objective.loss))
+        self._logged_name, reference = metric.name if by_function and metric else built_in, None
+        # Under a custom objective, LightGBM's built-in metrics see margins without their link.
+        if not by_function and (built_in is None or mislabelled or objective.link != self._link):
+            follows = False
+        if follows and not by_function:
+            require_probabilities_suffice(str(built_in), outline)
+            reference = evaluated_by_lightgbm(str(built_in), outline)
+        self._begin(objective, metric, follows, reference)
 
     def _function_metric(self, function: Any) -> Metric:
         def first_result(dataset: lgb.Dataset, scores: Array) -> Any:
@@ -269,7 +271,7 @@ class LightGBMCallback(LiveCallback):
         return checkpoint._replace(margins=margins, exact=bool(exact))
 
     def _validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:
-        found, width = [], self._folds[0].facts.schema.count
+        found, width = [], self._folds[0].recipe.schema.count
         for fold, offset in zip(self._folds, self._offsets, strict=True):
             rows = fold.dataset.used_indices
             if (X := dataset_features(fold.dataset if X_valid is None else X_valid, width)) is None:

@@ -26,6 +26,12 @@ def read_tree(tree: str) -> Tree:
     return Tree(values + [0.0] * (leaves - 1), left, right, leaves if leaves > 1 else 0)
 
 
+def read_sums(tree: str) -> Array:
+    """A tree without a split has none."""
+    sums = field(tree, "leaf_weight"), field(tree, "leaf_count")
+    return np.array(sums, float).T if len(sums[0]) > 1 else np.zeros((1, 2))
+
+
 def write_tree(tree: str, shape: Tree, by_node: Array) -> str:
     nodes, leaves = len(shape.left), max(shape.root, 1)
     values = np.ravel(by_node)[:nodes].tolist()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...trees import blend_mark
+from ...trees.recipe import NOTE
 
 _END = "end of trees\n"
 _SCALED = re.compile(r"(\n(?:leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff))=(.*)")
@@ -68,6 +69,11 @@ class ModelText:
     def marked(self, mark: str) -> ModelText:
         """Only parameters survive saving, and this one is read by the command line alone."""
         return replace(self, tail=self.tail.replace("\n[valid: ]", f"\n[valid: {mark}]"))
+
+    def noted(self, note: str) -> ModelText:
+        """In another such parameter."""
+        line = f"\n[data: {note and f'{NOTE}/{note}'}]"
+        return replace(self, tail=re.sub(r"\n\[data: .*\]", line, self.tail))
 
     def with_categories(self, categories: list[list[Any]]) -> ModelText:
         before = self.tail.rpartition("\npandas_categorical:")[0]

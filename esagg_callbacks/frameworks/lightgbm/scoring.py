@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...core.checks import Array
 from ...core.loss.links import Link
-from ...core.loss.losses import parse_loss
+from ...core.loss.losses import Loss, parse_loss
 from ...core.loss.metrics import Metric, parse_metric
 from ...core.loss.scoring import Objective
 from ...core.loss.targets import Targets
@@ -72,10 +71,9 @@ def objective_of(text: ModelText) -> Objective:
     if "sqrt" in values and link == "identity":
         link = "signed_square"
     loss = parse_loss(loss_name.format_map(text.parameters))
-    objective = Objective(name, task, Link(link, float(values.get("sigmoid", 1))), loss)
     if name == "binary":
-        return with_class_weights(objective, [1, float(text.parameters["scale_pos_weight"])])
-    return objective
+        loss = loss.times([1, float(text.parameters["scale_pos_weight"])])
+    return Objective(name, task, Link(link, float(values.get("sigmoid", 1))), loss)
 
 
 def as_trained(targets: Targets, objective: Objective) -> Targets:
@@ -86,24 +84,14 @@ def as_trained(targets: Targets, objective: Objective) -> Targets:
     return replace(targets, y=(targets.y > 0) * 1.0, grades=grades)
 
 
-def with_class_weights(objective: Objective, weights: Any) -> Objective:
-    if objective.loss is None or not objective.loss.traits.on_classes:
-        return objective
-    product = np.multiply(weights, objective.loss.class_weights or 1.0)
-    class_weights = tuple(product.tolist()) if np.ptp(product) else None
-    return replace(objective, loss=replace(objective.loss, class_weights=class_weights))
-
-
-def balanced(
-    objective: Objective, text: ModelText, class_counts: Callable[[], Array], always: bool = False
-) -> Objective:
+def balanced(loss: Loss, name: str, text: ModelText, class_counts: Callable[[], Array]) -> Loss:
     """`is_unbalance` weighs each class by the inverse of its count."""
     unbalanced = text.parameters.get("is_unbalance") == "1"
-    if always or (unbalanced and objective.name == "binary"):
+    if unbalanced and name == "binary":
         counts = np.maximum(class_counts(), 1)
-        objective = with_class_weights(objective, counts.max() / counts)
-    if objective.name != "multiclassova" or objective.loss is None:
-        return objective
+        return loss.times(counts.max() / counts)
+    if name != "multiclassova":
+        return loss
     # Each class against the rest is a binary problem, with weights of its own.
     weights = np.array([[1, float(text.parameters["scale_pos_weight"])]])
     if unbalanced:
@@ -111,7 +99,7 @@ def balanced(
         sides = np.maximum(np.column_stack([counts.sum() - counts, counts]), 1)
         weights = weights * sides.max(axis=1, keepdims=True) / sides
     output_weights = tuple(map(tuple, weights.tolist())) if np.ptp(weights) else None
-    return replace(objective, loss=replace(objective.loss, output_weights=output_weights))
+    return replace(loss, output_weights=output_weights)
 
 
 def is_own_metric(name: str, text: ModelText) -> bool:
@@ -173,3 +161,14 @@ def first_metric_name(text: ModelText) -> str | None:
     if name == "multi_error" and (top := text.parameters["multi_error_top_k"]) != "1":
         return f"{name}@{top}"
     return None if name in ("", "custom") else name
+
+
+def require_probabilities_suffice(metric: str, outline: ModelText) -> None:
+    if metric == "auc_mu" and (costs := outline.parameters["auc_mu_weights"]):
+        sums = np.array(costs.split(","), float).reshape(outline.trees_per_round, -1).sum(axis=1)
+        if np.ptp(sums) > 1e-9:
+            raise UnsupportedError(
+                "With auc_mu_weights whose rows have different sums, 'auc_mu' needs raw scores, "
+                "and a callback sees only probabilities. Pass metric=, or call "
+                "esagg_callbacks.aggregate."
+            )

@@ -12,31 +12,31 @@ import numpy as np
 from ...core.checks import Array, flat_column
 from ...core.loss.losses import Loss
 from ...core.loss.metrics import Metric
-from ...core.loss.scoring import Objective
 from ...core.loss.targets import Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
 from ...trees import blend_mark
 from ...trees.leaves import Leaves
-from ...trees.protocol import Carried, Converted, Facts, Prefix, Trees, require_equal
+from ...trees.protocol import Prefix, Trees, require_equal
+from ...trees.reader import Converted
+from ...trees.recipe import Recipe
+from ...trees.rows import Rows
 from ...trees.schema import Schema
-from ...trees.tables import is_sparse, stacked
+from ...trees.tables import is_sparse
 from .blocks import MIN_ROWS, Blocks
+from .capture import recipe_of, refused_in
 from .datasets import carried_by, dataset_features
-from .features import native_input, schema_of, stored_categories, to_matrix
-from .leaves import read_tree, write_tree
+from .features import native_input, stored_categories, to_matrix
+from .leaves import read_sums, read_tree, write_tree
 from .library import lgb
-from .model_text import ModelText, field, interleaved, scale_tree, shift_tree
+from .model_text import ModelText, field, scale_tree, shift_tree
 from .ranges import exclusive
-from .retraining import categorical_places, retrain
 from .scoring import (
     as_trained,
     balanced,
     evaluated_by_lightgbm,
     first_metric_name,
     metric_of,
-    objective_of,
-    with_class_weights,
 )
 
 _LOOKUP_TREES = 16
@@ -47,30 +47,27 @@ def outline_of(booster: lgb.Booster) -> ModelText:
     return ModelText.parse(booster.model_to_string(num_iteration=1))
 
 
-def facts_of(outline: ModelText) -> Facts:
-    boosting = outline.parameters.get("boosting", "gbdt")  # a scaled model's text says gbdt
-    extras = {} if boosting == "gbdt" else {"boosting": boosting}
-    return Facts(objective_of(outline), outline.trees_per_round, schema_of(outline), False, extras)
-
-
 class LightGBMTrees(Trees):
     """Holds the model as text or as a booster, and makes the other when it is needed."""
 
     framework = "lightgbm"
     file_suffix = "txt"
-    one_quantile_a_run = True
-    balanced_classes = False  # the wrapper's class_weight="balanced"
 
-    def __init__(self, model: ModelText | lgb.Booster, facts: Facts | None = None) -> None:
+    def __init__(self, model: ModelText | lgb.Booster, recipe: Recipe | None = None) -> None:
         if isinstance(model, ModelText):
             self.text = self.outline = model
             self.n_rounds = len(model.trees) // model.trees_per_round
         else:
             self.native, self.outline = model, outline_of(model)
             self.n_rounds = model.current_iteration()
-        self.facts = facts or facts_of(self.outline)
+        self.recipe = recipe or recipe_of(self.outline)
         self.rescales_rounds = self.outline.parameters.get("boosting") == "dart"
         self.extrapolates = self.outline.parameters.get("linear_tree") == "1"
+        params = self.recipe.parameters
+        self.stores_weights = params.get("objective") in ("regression_l1", "huber", "quantile")
+        self.plain_steps = not params.get(
+            "categorical_feature"
+        )  # which have penalties of their own
 
     @cached_property
     def text(self) -> ModelText:
@@ -87,31 +84,24 @@ class LightGBMTrees(Trees):
             raise TypeError(
                 f"Expected a LightGBM Booster or estimator, got {type(fitted).__name__}."
             )
-        trees = cls(ModelText.parse(booster.model_to_string(num_iteration=-1)))
-        objective, labels = trees.facts.objective, getattr(fitted, "classes_", None)
-        class_weight = getattr(fitted, "class_weight", None)
-        if isinstance(class_weight, dict) and labels is not None:
-            objective = with_class_weights(objective, [class_weight.get(c, 1) for c in labels])
-        planned = int(trees.outline.parameters.get("num_iterations", 0))
-        trees.cut_short = trees.n_rounds < planned and booster.best_iteration in (
-            trees.n_rounds,
-            -1,
-        )
-        trees.blended = blend_mark.read(trees.outline.parameters.get("valid"), trees.n_rounds)
-        trees.balanced_classes = class_weight == "balanced"
-        return trees.having(objective=objective).with_labels(labels)
+        text = ModelText.parse(booster.model_to_string(num_iteration=-1))
+        trees = cls(text, recipe_of(text, fitted))
+        is_short = trees.n_rounds < int(text.parameters.get("num_iterations", 0))
+        trees.cut_short = is_short and booster.best_iteration in (trees.n_rounds, -1)
+        trees.blended = blend_mark.read(text.parameters.get("valid"), trees.n_rounds)
+        return trees
 
     @classmethod
-    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> LightGBMTrees:
-        trees = cls(ModelText.parse(content.decode()), facts)
+    def from_bytes(cls, content: bytes, recipe: Recipe | None = None) -> LightGBMTrees:
+        trees = cls(ModelText.parse(content.decode()), recipe)
         trees.native = trees.export()  # so that a fault shows on loading
         return trees
 
     def to_bytes(self) -> bytes:
         return str(self.text).encode()
 
-    def export(self) -> lgb.Booster:
-        return lgb.Booster(model_str=str(self.text))
+    def export(self, note: str = "") -> lgb.Booster:
+        return lgb.Booster(model_str=str(self.text.noted(note)))
 
     def __getstate__(self) -> dict[str, Any]:
         held = {
@@ -119,25 +109,22 @@ class LightGBMTrees(Trees):
         }
         return held | {"text": self.text}
 
-    def own_schema(self) -> Schema:
-        return schema_of(self.outline)
-
     def with_schema(self, schema: Schema) -> LightGBMTrees:
         changed = super().with_schema(schema)
         if any(column.converted for column in schema.columns.values()):
             return LightGBMTrees(
-                self.text.with_categories(stored_categories(schema)), changed.facts
+                self.text.with_categories(stored_categories(schema)), changed.recipe
             )
         return changed
 
     def adapted_to(self, X: Any) -> LightGBMTrees:
-        schema = self.facts.schema
-        if not schema.unplaced or (X := dataset_features(X, schema.count)) is None:
-            return self
-        return self.having(schema=schema.settled_by(schema.match(X)))
+        schema = self.recipe.schema
+        if schema.unplaced and (rows := dataset_features(X, schema.count)) is not None:
+            schema = schema.settled_by(schema.match(rows))
+        return self.having(schema=schema, refused=self.recipe.refused or refused_in(X))
 
     def native_input(self, X: Any) -> Any:
-        return native_input(self.facts.schema, X)
+        return native_input(self.recipe.schema, X)
 
     @classmethod
     def logs_loss(cls, loss: Loss | None) -> bool:
@@ -159,40 +146,41 @@ class LightGBMTrees(Trees):
     def own_output(self, data: Any) -> tuple[Array, Array] | None:
         def outputs() -> tuple[Array, Array]:
             # One round, since a forest's raw score is the sum of its trees and not their mean.
-            text = self.text.with_trees(self.text.trees[: self.facts.outputs])
+            text = self.text.with_trees(self.text.trees[: self.recipe.outputs])
             first, rows = lgb.Booster(model_str=str(text)), self.blank_rows().features
             return self._call(first, rows, raw_score=True), self._call(first, rows)
 
         return in_another_thread(outputs)  # in LightGBM 4.0, predicting resets a thread's verbosity
 
-    def trained_objective(self, class_counts: Callable[[], Array]) -> Objective:
-        return balanced(self.facts.objective, self.outline, class_counts, self.balanced_classes)
+    def class_weighted(self, loss: Loss, counts: Callable[[], Array]) -> Loss:
+        loss = super().class_weighted(loss, counts)
+        return balanced(loss, self.recipe.objective.name, self.outline, counts)
 
     def prefix(self, rounds: int) -> Prefix:
         # Raw scores of a random forest are the sum of its trees, and its margins their mean.
         gain = 1 / rounds if "average_output" in self.outline.header else 1.0
         return super().prefix(rounds)._replace(gain=gain)
 
-    def carried(self, X: Any) -> Carried:
+    def carried(self, X: Any) -> Rows:
         return carried_by(X)
 
-    def targets(self, X: Any, y: Any, sample_weight: Any, group: Any) -> Targets:
-        targets = super().targets(X, y, sample_weight, group)
+    def targets(self, rows: Rows) -> Targets:
+        targets = super().targets(rows)
         # Labels such as 1 and 2 are more likely a mistake than one class, so they are refused.
         meant = targets.y.max() <= 1 or targets.group is not None
-        return as_trained(targets, self.facts.objective) if meant else targets
+        return as_trained(targets, self.recipe.objective) if meant else targets
 
     def _convert(self, X: Any, offset: Any) -> tuple[Any, Array | None]:
         carried = None
         if isinstance(X, lgb.Dataset):
-            carried, X = self.carried(X).offset, dataset_features(X, self.facts.schema.count)
+            carried, X = self.carried(X).offset, dataset_features(X, self.recipe.schema.count)
             if X is None:
                 raise ValueError(
                     "This Dataset has freed its features. Pass the array or frame itself, or "
                     "build the Dataset with free_raw_data=False."
                 )
-        matrix = to_matrix(self.facts.schema, X)
-        if offset is None and carried is None and not self.facts.needs_offset:
+        matrix = to_matrix(self.recipe.schema, X)
+        if offset is None and carried is None and not self.recipe.needs_offset:
             return matrix, None
         return matrix, self.offset_for(matrix.shape[0], offset, carried)
 
@@ -203,7 +191,7 @@ class LightGBMTrees(Trees):
 
     def _call(self, booster: lgb.Booster, matrix: Any, **options: Any) -> Array:
         if not matrix.shape[0]:
-            return np.empty((0, self.facts.outputs) if self.facts.outputs > 1 else 0)
+            return np.empty((0, self.recipe.outputs) if self.recipe.outputs > 1 else 0)
         if self.threads is not None:
             options["num_threads"] = self.threads
         return booster.predict(matrix, **options)
@@ -222,7 +210,7 @@ class LightGBMTrees(Trees):
 
     @cached_property
     def _blocks(self) -> Blocks | None:
-        return Blocks.of(self.text, self.facts.schema.count)
+        return Blocks.of(self.text, self.recipe.schema.count)
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
         matrix, offsets = self._convert(X, offset)
@@ -234,10 +222,10 @@ class LightGBMTrees(Trees):
             margins = self._call(self.native, matrix, raw_score=True)
         if offsets is not None:
             margins += offsets
-        return margins if raw else self.facts.objective.link(margins)
+        return margins if raw else self.recipe.objective.link(margins)
 
     def scaled(self, factors: Array) -> LightGBMTrees:
-        return LightGBMTrees(self.text.scaled(factors), self.facts)
+        return LightGBMTrees(self.text.scaled(factors), self.recipe)
 
     def join(self, others: Sequence[LightGBMTrees], shares: Array) -> LightGBMTrees:
         texts = [model.text for model in (self, *others)]
@@ -247,23 +235,22 @@ class LightGBMTrees(Trees):
             for text, share in zip(texts, shares.tolist(), strict=True)
             for tree in text.trees
         ]
-        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.facts)
+        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.recipe)
 
     def lifted(self, constant: float, needs_offset: bool) -> LightGBMTrees:
         changed = self.having(needs_offset=needs_offset)
         if not constant:
             return changed
-        trees, first = self.text.trees, self.facts.outputs
+        trees, first = self.text.trees, self.recipe.outputs
         shifted = (*(shift_tree(tree, constant) for tree in trees[:first]), *trees[first:])
-        return LightGBMTrees(self.text.with_trees(shifted), changed.facts)
+        return LightGBMTrees(self.text.with_trees(shifted), changed.recipe)
 
-    def side_by_side(self, others: Sequence[LightGBMTrees]) -> LightGBMTrees:
-        text = self.text.with_outputs([each.text.trees for each in (self, *others)])
-        return LightGBMTrees(text, self.having(outputs=len(others) + 1).facts)
+    def adopting(self, other: LightGBMTrees) -> LightGBMTrees:
+        return LightGBMTrees(self.text.scaled(np.ones(0)).with_trees(other.text.trees), self.recipe)
 
     def importances(self, by_round: Array) -> Array:
-        total = np.zeros(self.facts.schema.count)
-        for tree, weight in zip(self.text.trees, by_round.repeat(self.facts.outputs), strict=True):
+        total = np.zeros(self.recipe.schema.count)
+        for tree, weight in zip(self.text.trees, by_round.repeat(self.recipe.outputs), strict=True):
             gains = np.array(field(tree, "split_gain"), float)
             np.add.at(total, np.array(field(tree, "split_feature"), int), weight * gains)
         return total
@@ -280,7 +267,7 @@ class LightGBMTrees(Trees):
 
         def look_up(data: Converted, start: int, stop: int) -> Array:
             # A few trees at a time stay in the processor's cache.
-            size = max(_LOOKUP_TREES // self.facts.outputs, data.features.shape[1] // 4, 1)
+            size = max(_LOOKUP_TREES // self.recipe.outputs, data.features.shape[1] // 4, 1)
             parts = []
             for first in range(start, stop, size):
                 part = self._call_range(data, first, min(first + size, stop), pred_leaf=True)
@@ -289,52 +276,9 @@ class LightGBMTrees(Trees):
 
         def build(values: Array) -> Trees:
             trees = tuple(map(write_tree, text.trees, shapes, values))
-            return LightGBMTrees(text.with_trees(trees), self.facts)
+            return LightGBMTrees(text.with_trees(trees), self.recipe)
 
-        return Leaves(shapes, rounds, np.zeros(self.facts.outputs), look_up, build)
+        def stored() -> list[Array]:
+            return list(map(read_sums, text.trees))
 
-    def is_monotone(self) -> bool:
-        return "1" in self.outline.header.get("monotone_constraints", "")
-
-    def require_parameters(self, sets: Sequence[Any]) -> None:
-        if "learning_rate" not in self.outline.parameters:
-            raise UnsupportedError(
-                "The parameters cannot be recovered: this model's text lacks them. "
-                "Pass new_trees=False."
-            )
-
-    def retrained(
-        self,
-        sets: Sequence[tuple[Any, Converted]],
-        targets: Targets,
-        offset: Array | None,
-        rounds: int,
-    ) -> LightGBMTrees:
-        matrix = stacked([data.features for _, data in sets])
-        text = retrain(self.outline, self.facts, matrix, targets, offset, rounds, self.threads)
-        return LightGBMTrees(text, self.facts)
-
-    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> LightGBMTrees:
-        parameters = self.outline.parameters
-        params = {
-            "learning_rate": rate,
-            "num_leaves": max(int(parameters["num_leaves"]), 31),
-            "min_data_in_leaf": 3,
-            "min_data_per_group": 10,
-            "monotone_constraints": parameters["monotone_constraints"] or None,
-            "categorical_column": categorical_places(self.outline) or None,
-            "zero_as_missing": parameters["zero_as_missing"] == "1",
-            "num_threads": self.threads or 0,
-            "seed": seed,
-            "verbose": -1,
-        }
-        matrix = self._convert(X, 0)[0]
-        data = lgb.Dataset(matrix, params=params, free_raw_data=False).construct()
-        # LightGBM has no regression with several outputs: fit each, and interleave their rounds.
-        outputs = [
-            ModelText.parse(
-                lgb.engine.train(params, data.set_label(y), rounds).model_to_string()
-            ).trees
-            for y in np.ascontiguousarray(margins.reshape(len(margins), -1).T)
-        ]
-        return LightGBMTrees(self.text.with_trees(interleaved(outputs)), self.facts)
+        return Leaves(shapes, rounds, np.zeros(self.recipe.outputs), look_up, build, stored)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from ...trees.recipe import Recipe
+from .capture import defaults
 from .library import lgb
-from .retraining import OF_THE_RUN
+from .trainer import typed
 from .trees import LightGBMTrees
 
 _WRAPPER_NAMES = {
@@ -24,13 +24,12 @@ _WRAPPER_NAMES = {
     "lambda_l2": "reg_lambda",
     "seed": "random_state",
 }
-_LEFT_OUT = (*OF_THE_RUN, "objective", "num_class", "metric", "verbosity", "num_threads")
 _WITH_LINK = {"sigmoid": "binary sigmoid:1", "softmax": "multiclass num_class:{}", "exp": "poisson"}
 
 
 def _applying_link(trees: LightGBMTrees) -> LightGBMTrees:
     """A custom objective leaves a model that gives margins."""
-    text, link, outputs = trees.text, trees.facts.objective.link.name, trees.facts.outputs
+    text, link, outputs = trees.text, trees.recipe.objective.link.name, trees.recipe.outputs
     if "objective" in text.header or link not in _WITH_LINK:
         return trees
     line = (
@@ -41,40 +40,53 @@ def _applying_link(trees: LightGBMTrees) -> LightGBMTrees:
     head = text.head.replace(
         "\nfeature_names=", f"\nobjective={line.format(outputs)}\nfeature_names="
     )
-    return LightGBMTrees(replace(text, head=head), trees.facts)
+    return LightGBMTrees(replace(text, head=head), trees.recipe)
 
 
-def _parameters(trees: LightGBMTrees, booster: lgb.Booster) -> dict[str, Any]:
+def _parameters(recipe: Recipe) -> dict[str, Any]:
     """Those that are not LightGBM's defaults, so that a clone trains as the run did."""
-    quiet = {"verbose": -1}
-    blank = lgb.Booster(quiet, lgb.Dataset(np.zeros((2, 1)), np.zeros(2), params=quiet))
-    defaults = lgb.Booster(model_str=blank.model_to_string())._get_loaded_param()
-    trained = booster._get_loaded_param() | {"boosting": trees.facts.extras.get("boosting", "gbdt")}
-    return {
+    params = typed(recipe)
+    places = params.pop("categorical_feature")
+    # A seed sets all the others, also those that are at their defaults.
+    is_seeded = any(
+        v != defaults().get(name) for name, v in params.items() if name.endswith("seed")
+    )
+    params = {
         _WRAPPER_NAMES.get(name, name): value
-        for name, value in trained.items()
-        if value != defaults.get(name) and name not in _LEFT_OUT and not name.endswith("_seed")
+        for name, value in params.items()
+        if (value != defaults().get(name) or (is_seeded and name.endswith("seed")))
+        and name not in ("objective", "num_class", "num_threads")
     }
+    if places and places != recipe.schema.places("category"):  # which a frame would declare
+        params["categorical_column"] = places
+    if isinstance(weights := recipe.class_weights, str):
+        params["class_weight"] = weights
+    elif weights and recipe.classes is not None:
+        params["class_weight"] = dict(zip(recipe.classes.tolist(), weights, strict=True))
+    return params
 
 
 def wrapper_of(trees: LightGBMTrees) -> Any:
     from sklearn.preprocessing import LabelEncoder
 
-    trees, facts = _applying_link(trees), trees.facts
-    booster, objective = trees.export(), trees.text.header.get("objective", "regression").split()[0]
-    kind = lgb.LGBMRanker if facts.objective.task == "ranking" else lgb.LGBMRegressor
-    kind = kind if facts.classes is None else lgb.LGBMClassifier
-    params = _parameters(trees, booster) | {"objective": objective, "verbose": -1}
+    trees, recipe = _applying_link(trees), trees.recipe
+    booster, objective = (
+        trees.export(recipe.note(trees.n_rounds)),
+        trees.text.header.get("objective", "regression").split()[0],
+    )
+    kind = lgb.LGBMRanker if recipe.objective.task == "ranking" else lgb.LGBMRegressor
+    kind = kind if recipe.classes is None else lgb.LGBMClassifier
+    params = _parameters(recipe) | {"objective": objective, "verbose": -1}
     if objective.startswith("multiclass"):  # the wrapper counts the classes only from three
-        params["num_class"] = facts.outputs
+        params["num_class"] = recipe.outputs
     wrapper = kind(n_estimators=trees.n_rounds, n_jobs=trees.threads, **params)
 
     # What `fit` would have set. Nothing public gives a wrapper a booster.
     wrapper._Booster, wrapper.fitted_ = booster, True
-    wrapper._n_features = wrapper._n_features_in = facts.schema.count
-    wrapper._fitted_with_feature_names = facts.schema.names is not None
+    wrapper._n_features = wrapper._n_features_in = recipe.schema.count
+    wrapper._fitted_with_feature_names = recipe.schema.names is not None
     wrapper._best_iteration = 0
-    if (classes := facts.classes) is not None:
+    if (classes := recipe.classes) is not None:
         wrapper._le, wrapper._classes = LabelEncoder().fit(classes), classes
         wrapper._n_classes = len(classes)
     return wrapper

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...callback.inspection import caller_locals
+from ...callback.inspection import is_called_from
 from ...core.threads import in_another_thread
 from .library import xgb
 
@@ -20,7 +20,7 @@ def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
         booster.save_config()
         return booster
 
-    training = caller_locals("xgboost.training", "train cv", "") is not None
+    training = is_called_from("xgboost.training", "train cv")
     return in_another_thread(configured) if training else configured()
 
 

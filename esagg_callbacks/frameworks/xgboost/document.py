@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
+from ...trees.recipe import NOTE
 from . import binary
 from .binary import Tree
 from .library import xgb
@@ -24,7 +25,7 @@ def read(content: bytes) -> Document:
     document, weights = _without_dropout(content)
     learner, trees = document["learner"], forest(document)["trees"]
     trees[: len(weights)] = map(scaled_tree, trees, weights)
-    for stale in ("best_iteration", "best_score", "best_ntree_limit", BLEND_MARK):
+    for stale in ("best_iteration", "best_score", "best_ntree_limit", BLEND_MARK, NOTE):
         learner["attributes"].pop(stale, None)
     return document
 

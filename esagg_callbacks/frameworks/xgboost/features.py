@@ -58,19 +58,16 @@ def with_categories_of(schema: Schema, training_frame: Any) -> Schema:
     return replace(schema, columns={**schema.columns, **learned})
 
 
-def missing_of(sources: Iterable[Any]) -> str | None:
-    """The `missing=` of an estimator or of one run's matrices, unless it is NaN.
-
-    It is kept as text, since JSON has no infinity.
-    """
+def missing_of(sources: Iterable[Any]) -> float | None:
+    """The `missing=` of an estimator or of one run's matrices, unless it is NaN."""
     sources = list(sources)
     for source in sources:
         if (missing := getattr(source, "missing", None)) is not None and not np.isnan(missing):
-            return repr(float(missing))
+            return float(missing)
     return _missing_before_slicing(sources[0]) if type(sources[0]) is xgb.DMatrix else None
 
 
-def _missing_before_slicing(data: xgb.DMatrix) -> str | None:
+def _missing_before_slicing(data: xgb.DMatrix) -> float | None:
     """A slice forgets `missing=` and does not say that it is one, so look for its source."""
     if data.num_nonmissing() == data.num_row() * data.num_col():
         return None
@@ -83,7 +80,7 @@ def _missing_before_slicing(data: xgb.DMatrix) -> str | None:
             and np.isin(data.get_label(), other.get_label()).all()
             and np.float32(other.missing) not in data.get_data().data
         ):
-            return repr(float(other.missing))
+            return float(other.missing)
     return None
 
 

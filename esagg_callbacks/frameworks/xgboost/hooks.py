@@ -15,11 +15,9 @@ import numpy as np
 from ...callback.base import SHARED
 from ...callback.inspection import (
     DISTRIBUTED,
-    caller_locals,
     choose_validation,
     function_metric,
     is_rebuilt_copy,
-    training_locals,
 )
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import fold_shares
@@ -29,12 +27,11 @@ from ...core.loss.links import Link
 from ...core.loss.metrics import Metric
 from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
-from ...trees.protocol import Facts, Prefix, Trees, checked_link
+from ...trees.protocol import Prefix, Trees, checked_link
+from .capture import contents_of, recipe_of_run, running_call, tree_settings
 from .document import BLEND_MARK, content_of, dart_weights
-from .features import schema_of, with_categories_of
-from .folds import SPLITTING, fold_rows, splits_of
+from .folds import fold_rows, splits_of
 from .library import xgb
-from .retraining import tree_settings
 from .scoring import (
     Config,
     config_of,
@@ -42,11 +39,9 @@ from .scoring import (
     is_builtin_metric,
     logs_its_loss,
     metric_of,
-    objective_of,
-    outputs_of,
     uses_dropout,
 )
-from .trees import XGBoostTrees, dmatrix_contents, extras_of, own_output
+from .trees import XGBoostTrees, own_output
 
 if TYPE_CHECKING:
     from xgboost.callback import TrainingCallback
@@ -127,7 +122,10 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         if (blend := self._final_blend()) is None:
             return booster
         trees, mark = blend
-        native, config = trees.export(), json.loads(booster.save_config())
+        native, config = (
+            trees.export(trees.recipe.note(trees.n_rounds)),
+            json.loads(booster.save_config()),
+        )
         learner = config["learner"]
         learner["gradient_booster"] = tree_settings(learner)
         learner["learner_train_param"]["booster"] = "gbtree"  # DART's weights are in the leaves
@@ -147,12 +145,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         """After the first round, when the booster knows its outputs and metrics."""
         self._model, self._evals_log, is_cv = model, log, hasattr(model, "cvfolds")
         self._booster = weakref.ref(model)
-        names = "params dtrain obj maximize callbacks custom_metric "
-        call = training_locals(
-            "xgboost.training",
-            "train cv",
-            names + (f"metrics fpreproc {SPLITTING}" if is_cv else "evals"),
-        )
+        call = running_call(is_cv)
         stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
         self._stopper, train = next(stoppers, None), call["dtrain"]
         self._require_in_place(is_cv, self._stopper is not None)
@@ -165,22 +158,19 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
             self._folds = [(model, self._choose_set(call["evals"] or [], train))]
             self._shares, self._fold_rows = [1.0], None
         booster, valid = self._folds[0]
-        config, contents = config_of(booster), [dmatrix_contents(data) for _, data in self._folds]
+        config, contents = config_of(booster), [contents_of(data) for _, data in self._folds]
         if contents[0].y is None:
             raise ValueError("The validation DMatrix has no labels.")
-        if (needs_offset := bool(train.get_base_margin().size)) and contents[0].offset is None:
+        recipe = recipe_of_run(booster, call, model.cvfolds[0].dtrain if is_cv else train, valid)
+        if recipe.needs_offset and contents[0].offset is None:
             raise ValueError("The training set has a base_margin, but the validation set has none.")
-        fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
-        frame = fit["X"] if fit.get("train_dmatrix") is train else None
-        schema, outputs = with_categories_of(schema_of(booster), frame), outputs_of(config)
-        own = objective_of(config, custom=callable(call["obj"]))
-        own = checked_link(own, own_output(booster, outputs))
-        objective = own.with_loss(self._options.loss, outputs)
-        self._facts = Facts(
-            objective, outputs, schema, needs_offset, extras_of(config, [train, valid])
+        own = checked_link(recipe.objective, own_output(booster, recipe.outputs))
+        self._recipe = recipe.knowing(objective=own.with_loss(self._options.loss, recipe.outputs))
+        self._dart, read = (
+            uses_dropout(config),
+            partial(make_targets, censored=own.task == "survival"),
         )
-        self._dart, censored = uses_dropout(config), own.task == "survival"
-        self._fold_targets = [make_targets(*each[:3], censored=censored) for each in contents]
+        self._fold_targets = [read(each.y, each.sample_weight, each.group) for each in contents]
         self._follow(config, call, own.link)
 
     def _choose_set(self, evals: list[Any], train: xgb.DMatrix) -> xgb.DMatrix:
@@ -208,27 +198,28 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         name = self._logged_name = (stopper and stopper.metric_name) or (
             logged or builtin or [None]
         )[-1]
-        metric, objective = self._options.metric, self._facts.objective
+        objective = self._recipe.objective
         function = call["custom_metric"] or call.get("feval")  # older releases have both
         asked = dict(call["params"]).get("eval_metric") or call.get("metrics")
-        if metric is None and name is not None:
-            if function is not None and (name not in builtin or not is_builtin_metric(name)):
+
+        def trained() -> Metric | None:
+            if (
+                name
+                and function is not None
+                and (name not in builtin or not is_builtin_metric(name))
+            ):
                 raw = callable(call["obj"]) or bool(call.get("feval"))
-                metric = self._function_metric(function, name, self._direction(name, call), raw)
-            elif asked or objective.task == "ranking" or objective.link.name == "step":
-                metric = metric_of(name, config)
-        is_loss = self._options.loss is None and XGBoostTrees.logs_loss(objective.loss)
+                return self._function_metric(function, name, self._direction(name, call), raw)
+            is_meant = asked or objective.task == "ranking" or objective.link.name == "step"
+            return metric_of(name, config) if name and is_meant else None
+
+        logs_loss = XGBoostTrees.logs_loss(objective.loss) and logs_its_loss(config, asked)
+        metric, follows = self._options.followed(trained, logs_loss)
         # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
-        misread = objective.link != own_link and name in builtin
-        follows_log = self._options.metric is None and name in logged and not misread
-        follows_log &= metric is not None or (is_loss and logs_its_loss(config, asked))
-        built_in = follows_log and name in builtin and (metric is None or metric.any_rows)
-        self._begin(
-            objective,
-            metric,
-            follows_log,
-            evaluated_by_xgboost(str(name), config) if built_in else None,
-        )
+        follows &= name in logged and not (objective.link != own_link and name in builtin)
+        built_in = follows and name in builtin and (metric is None or metric.any_rows)
+        reference = evaluated_by_xgboost(str(name), config) if built_in else None
+        self._begin(objective, metric, follows, reference)
 
     def _direction(self, name: str, call: dict[str, Any]) -> bool:
         stated = call["maximize"] if self.maximize is None else self.maximize
@@ -252,7 +243,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
             result = function(margins.astype(np.float32), data)
             return float(dict(result if isinstance(result, list) else [result])[name])
 
-        objective = self._facts.objective
+        objective = self._recipe.objective
         evaluators = [partial(evaluate, data) for _, data in self._folds]
         return function_metric(name, maximize, evaluators, self._fold_targets)
 
@@ -275,4 +266,4 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         return [Prefix(rounds, 1.0, np.ones((rounds, 1)) if w is None else w) for w in weights]
 
     def _trees(self) -> list[Trees]:
-        return [XGBoostTrees.from_fitted(booster, self._facts) for booster, _ in self._folds]
+        return [XGBoostTrees.from_fitted(booster, self._recipe) for booster, _ in self._folds]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from ...core.checks import Array
@@ -40,8 +43,27 @@ def step_order(forest: Document, rounds: int) -> Array:
     return trees.reshape(rounds, -1, parallel).transpose(0, 2, 1).ravel()
 
 
-def looks_monotone(forest: Document) -> bool:
-    """Whether all the many splits on some feature put the higher leaves on the same side."""
+def rate_of(tree: binary.Tree, params: Mapping[str, Any]) -> float:
+    """Two leaves' gradients add up to their parent's, which shows it. NaN if pairs disagree."""
+    left, right = tree["left_children"], tree["right_children"]
+    if tree.leaf_size > 1:
+        return np.nan
+    parents = np.flatnonzero((left > 0) & (left[left] < 0) & (left[right] < 0))
+    mass = tree["sum_hessian"].astype(float) + float(params["reg_lambda"])
+    steps, weights = tree["split_conditions"], tree["base_weights"]
+    a, b = left[parents], right[parents]
+    penalty = float(params["reg_alpha"]) * (
+        np.sign(weights[parents]) - np.sign(steps[np.array([a, b])]).sum(0)
+    )
+    with np.errstate(all="ignore"):
+        rates = (mass * steps)[np.array([a, b])].sum(0) / ((mass * weights)[parents] + penalty)
+    rates = np.sort(rates[rates > 0]) * int(params["num_parallel_tree"])
+    agreeing = rates[np.isclose(rates, rates[len(rates) // 2 :][:1], 1e-4)] if len(rates) else rates
+    return float(np.median(agreeing)) if len(agreeing) > max(len(rates) / 2, 1) else np.nan
+
+
+def signs_shown(forest: Document, count: int) -> list[int]:
+    """The features whose many splits all put the higher leaves on one side, by that side."""
     sides: dict[int, list[int]] = {}
     for tree in forest["trees"] if forest["trees"][0].leaf_size == 1 else ():
         names = "split_conditions", "split_conditions", "left_children", "right_children"
@@ -53,4 +75,5 @@ def looks_monotone(forest: Document) -> bool:
                 if not low[a] == high[a] == low[b] == high[b]:
                     sides.setdefault(features[node], []).append(side)
                 low[node], high[node] = min(low[a], low[b]), max(high[a], high[b])
-    return any(abs(sum(each)) == len(each) >= _TELLING_SPLITS for each in sides.values())
+    listed = (sides.get(feature, []) for feature in range(count))
+    return [each[0] if abs(sum(each)) == len(each) >= _TELLING_SPLITS else 0 for each in listed]

@@ -16,6 +16,7 @@ from ...core.loss.scoring import Objective
 from ...core.loss.targets import Targets
 from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
+from ...trees.rows import Rows
 from .boosters import evaluate_without_trees
 from .library import xgb
 
@@ -181,15 +182,21 @@ def evaluated_by_xgboost(name: str, config: Config) -> Metric:
     return framework_metric(name, maximize, "xgboost", (params,), own)
 
 
-def evaluate(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
-    rows = slice(None) if t.group is None else np.argsort(t.group, kind="stable")
-    data = xgb.DMatrix(np.zeros((len(t), 1), np.float32), base_margin=margins[rows], nthread=1)
-    if params["objective"] == "survival:aft":
-        data.set_info(label_lower_bound=t.y[:, 0], label_upper_bound=t.y[:, 1])
+def matrix_of(rows: Rows, is_interval: bool, **options: Any) -> xgb.DMatrix:
+    rows = rows.by_query()
+    data, weight = xgb.DMatrix(rows.X, base_margin=rows.offset, **options), rows.sample_weight
+    if is_interval:
+        data.set_info(label_lower_bound=rows.y[:, 0], label_upper_bound=rows.y[:, 1])
     else:
-        data.set_label(t.y[rows])
-    if t.group is not None:
-        data.set_group(sizes := np.bincount(t.group))
-    if t.weight is not None:
-        data.set_weight(t.weight if t.group is None else np.bincount(t.group, t.weight) / sizes)
+        data.set_label(rows.y)
+    if rows.group is not None:  # XGBoost weighs whole queries
+        data.set_group(sizes := np.bincount(rows.group))
+        weight = None if weight is None else np.bincount(rows.group, weight) / sizes
+    data.set_info(weight=weight)
+    return data
+
+
+def evaluate(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
+    rows = Rows(np.zeros((len(t), 1), np.float32), t.y, t.weight, margins, t.group)
+    data = matrix_of(rows, params["objective"] == "survival:aft", nthread=1)
     return evaluate_without_trees(params, data)

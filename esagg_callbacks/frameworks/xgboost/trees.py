@@ -11,18 +11,19 @@ import numpy as np
 
 from ...core.checks import Array
 from ...core.loss.metrics import Metric
-from ...core.loss.targets import Targets
 from ...exceptions import FeatureError, UnsupportedError
 from ...trees import blend_mark
 from ...trees.leaves import Leaves
-from ...trees.protocol import Carried, Converted, Facts, Trees, require_equal
-from ...trees.schema import Schema
+from ...trees.protocol import Trees, require_equal
+from ...trees.reader import Converted
+from ...trees.recipe import NOTE, Recipe
+from ...trees.rows import Rows
 from . import binary, document
 from .boosters import load_booster
-from .features import finite, missing_of, native_input, schema_of
-from .leaves import looks_monotone, read_tree, step_order, write_tree
+from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates
+from .features import finite, native_input
+from .leaves import read_tree, signs_shown, step_order, write_tree
 from .library import xgb
-from .retraining import joined_matrix, parameters_of, retrain, tree_settings, unknown_settings
 from .scoring import (
     Config,
     applies_link,
@@ -31,22 +32,7 @@ from .scoring import (
     logs_its_loss,
     metric_of,
     objective_of,
-    outputs_of,
 )
-
-
-def dmatrix_contents(data: xgb.DMatrix) -> Carried:
-    def per_row(values: Array) -> Array | None:
-        return values.reshape(data.num_row(), -1) if values.size else None
-
-    y = per_row(data.get_label())
-    if (lower := data.get_float_info("label_lower_bound")).size:
-        y = np.column_stack([lower, data.get_float_info("label_upper_bound")])
-    weight, sizes = data.get_weight(), np.diff(data.get_uint_info("group_ptr")).astype(int)
-    group = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
-    if group is not None and len(weight) == len(sizes):
-        weight = weight[group]
-    return Carried(y, weight if weight.size else None, group, per_row(data.get_base_margin()))
 
 
 def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None:
@@ -59,16 +45,6 @@ def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None
     return booster.predict(data, output_margin=True, **options), booster.predict(data, **options)
 
 
-def extras_of(config: Config, sources: list[Any]) -> dict[str, str | None]:
-    """What a model needs, and its own file does not hold."""
-    monotone = tree_settings(config)["tree_train_param"]["monotone_constraints"]
-    return {
-        "missing": missing_of(sources),
-        "monotone": monotone,
-        "parameters": parameters_of(config),
-    }
-
-
 class XGBoostTrees(Trees):
     """Holds the model's bytes, and loads a booster of its own when one is needed."""
 
@@ -76,41 +52,39 @@ class XGBoostTrees(Trees):
     file_suffix = "ubj"
     _is_foreign = False  # the bytes come from a file, which another release may have written
 
-    def __init__(self, content: bytes, n_rounds: int, facts: Facts, config: Config) -> None:
-        self._content, self.n_rounds, self.facts, self._config = content, n_rounds, facts, config
+    def __init__(self, content: bytes, n_rounds: int, recipe: Recipe, config: Config) -> None:
+        self._content, self.n_rounds, self.recipe, self._config = content, n_rounds, recipe, config
 
     @classmethod
-    def from_fitted(cls, fitted: Any, facts: Facts | None = None) -> XGBoostTrees:
+    def from_fitted(cls, fitted: Any, recipe: Recipe | None = None) -> XGBoostTrees:
         booster = fitted.get_booster() if isinstance(fitted, xgb.XGBModel) else fitted
         if not isinstance(booster, xgb.Booster):
             raise TypeError(
                 f"Expected an XGBoost Booster or estimator, got {type(fitted).__name__}."
             )
         config = config_of(booster)
-        if facts is None:
-            objective = objective_of(config, custom=callable(getattr(fitted, "objective", None)))
-            extras = extras_of(config, [fitted]) | dict.fromkeys(unknown_settings(booster, config))
-            facts = Facts(objective, outputs_of(config), schema_of(booster), False, extras)
         content = document.content_of(booster)
-        trees = cls(content, booster.num_boosted_rounds(), facts, config)
+        recipe = with_rates(recipe or recipe_of_fitted(fitted, booster, config), content)
+        trees = cls(content, booster.num_boosted_rounds(), recipe, config)
         planned = getattr(fitted, "n_estimators", None) or np.inf
         trees.cut_short = (
             booster.attr("best_iteration") == str(trees.n_rounds - 1) and trees.n_rounds < planned
         )
-        trees.could_be_custom = booster is fitted and facts.objective.name == "reg:squarederror"
         trees.blended = blend_mark.read(booster.attr(document.BLEND_MARK), trees.n_rounds)
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
             weights = document.dart_weights(content)
             trees.rescales_rounds = weights is not None and bool((weights != 1).any())
+            trees.recipe = recipe.intact_until(1) if trees.rescales_rounds else recipe
         labels = booster.attr(document.LABELS)
         return trees.with_labels(np.array(json.loads(labels))) if labels else trees
 
     @classmethod
-    def from_bytes(cls, content: bytes, facts: Facts, trusted: bool = False) -> XGBoostTrees:
-        if not trusted:  # XGBoost's parsers can crash on what is not of their format
-            (json.loads if content.startswith(b'{"') else binary.loads)(content)
-        booster = load_booster(content)
-        trees = cls(content, booster.num_boosted_rounds(), facts, config_of(booster))
+    def from_bytes(cls, content: bytes, recipe: Recipe | None = None) -> XGBoostTrees:
+        # XGBoost's parsers can crash on what is not of their format.
+        (json.loads if content.startswith(b'{"') else binary.loads)(content)
+        config = config_of(booster := load_booster(content))
+        recipe = recipe or recipe_of_fitted(booster, booster, config)
+        trees = cls(content, booster.num_boosted_rounds(), recipe, config)
         trees.native, trees._is_foreign = booster, True
         return trees
 
@@ -120,8 +94,10 @@ class XGBoostTrees(Trees):
     def _document(self) -> document.Document:
         return document.read(self.to_bytes())
 
-    def export(self) -> xgb.Booster:
-        return load_booster(self._content)
+    def export(self, note: str = "") -> xgb.Booster:
+        booster = load_booster(self._content)
+        booster.set_attr(**{NOTE: note or None})
+        return booster
 
     @cached_property
     def native(self) -> xgb.Booster:
@@ -152,29 +128,37 @@ class XGBoostTrees(Trees):
         return evaluated_by_xgboost(metrics[-1]["name"], self._config)
 
     def own_output(self, data: Any) -> tuple[Array, Array] | None:
-        return own_output(self.native, self.facts.outputs)
+        return own_output(self.native, self.recipe.outputs)
 
-    def carried(self, X: Any) -> Carried:
-        return dmatrix_contents(X) if isinstance(X, xgb.DMatrix) else Carried()
+    def carried(self, X: Any) -> Rows:
+        return contents_of(X) if isinstance(X, xgb.DMatrix) else Rows(X)
 
     def adapted_to(self, X: Any) -> XGBoostTrees:
-        if not np.isnan(self.missing) or not isinstance(X, xgb.DMatrix):
-            return self
-        return self.having(extras={**self.facts.extras, "missing": missing_of([X])})
+        return self.having(told_by(self.recipe, [X])) if isinstance(X, xgb.DMatrix) else self
 
-    def own_schema(self) -> Schema:
-        return schema_of(self.native)
+    def training_input(self, X: Any, data: Converted) -> Any:
+        """What `get_data` leaves out is missing, whatever stood for that in the user's rows."""
+        matrix = data.features.get_data()
+        if self.recipe.schema.columns and isinstance(X, xgb.DMatrix):
+            coded = xgb.DMatrix(matrix, base_margin=contents_of(X).offset)
+            a, b = (next(self.cumulative(Converted(each), [self.n_rounds])) for each in (coded, X))
+            if not np.array_equal(a, b):
+                raise FeatureError(
+                    "A DMatrix numbers its categories in another order than the model. Pass train "
+                    "and valid as (X, y)."
+                )
+        return matrix
 
     def native_input(self, X: Any) -> Any:
-        return native_input(self.facts.schema, X, missing=self.missing)
+        return native_input(self.recipe.schema, X, missing=self.missing)
 
     @property
     def missing(self) -> float:
-        return float(self.facts.extras.get("missing") or np.nan)
+        return np.nan if self.recipe.missing is None else self.recipe.missing
 
     def prepare(self, X: Any, offset: Any) -> Converted:
         if not isinstance(X, xgb.DMatrix):
-            X = finite(self.facts.schema.matrix(X), self.missing)
+            X = finite(self.recipe.schema.matrix(X), self.missing)
             data = xgb.DMatrix(
                 X,
                 base_margin=self.offset_for(X.shape[0], offset),
@@ -182,7 +166,7 @@ class XGBoostTrees(Trees):
                 nthread=self.threads,
             )
             return Converted(data, cells=data.num_nonmissing())
-        schema, names = self.facts.schema, self.native.feature_names
+        schema, names = self.recipe.schema, self.native.feature_names
         schema.check_count(X.num_col())
         if names and X.feature_names and X.feature_names != names:
             raise ValueError(
@@ -200,7 +184,7 @@ class XGBoostTrees(Trees):
         return Converted(X, cells=X.num_nonmissing())
 
     def _shaped(self, values: Array) -> Array:
-        return values.reshape((-1, self.facts.outputs) if self.facts.outputs > 1 else -1)
+        return values.reshape((-1, self.recipe.outputs) if self.recipe.outputs > 1 else -1)
 
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
         # XGBoost caches the last prefix of a DMatrix, and walks only the trees after it.
@@ -215,12 +199,12 @@ class XGBoostTrees(Trees):
         linked = (
             not raw
             and applies_link(self._config["objective"]["name"])
-            and self.facts.objective.name != "custom"
-            and self.facts.objective.link.name != "sorted"  # as older releases do not
+            and self.recipe.objective.name != "custom"
+            and self.recipe.objective.link.name != "sorted"  # as older releases do not
         )
         if isinstance(X, xgb.DMatrix):
             values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
-        elif not (X := self.facts.schema.matrix(X)).shape[0]:
+        elif not (X := self.recipe.schema.matrix(X)).shape[0]:
             values = np.empty(0, np.float32)
         else:
             values = self.native.inplace_predict(
@@ -231,7 +215,7 @@ class XGBoostTrees(Trees):
                 validate_features=False,
             )
         values = self._shaped(values)
-        return values if raw or linked else self.facts.objective.link(values)
+        return values if raw or linked else self.recipe.objective.link(values)
 
     def _from_document(self, model: document.Document) -> XGBoostTrees:
         forest = document.forest(model)
@@ -240,7 +224,7 @@ class XGBoostTrees(Trees):
         }
         rounds = len(forest["iteration_indptr"]) - 1
         config = self._config | {"gradient_booster": settings}
-        return XGBoostTrees(binary.dumps(model), rounds, self.facts, config)
+        return XGBoostTrees(binary.dumps(model), rounds, self.recipe, config)
 
     def scaled(self, factors: Array) -> XGBoostTrees:
         model = self._document()
@@ -254,7 +238,7 @@ class XGBoostTrees(Trees):
 
     @property
     def _blank_margins(self) -> Array:
-        row = np.full((1, self.facts.schema.count), np.nan)
+        row = np.full((1, self.recipe.schema.count), np.nan)
         return np.ravel(
             self.native.inplace_predict(row, predict_type="margin", validate_features=False)
         )
@@ -269,7 +253,7 @@ class XGBoostTrees(Trees):
         for forest, member, share in zip(forests, members, shares, strict=True):
             document.scale(forest, np.full(member.n_rounds, share))
         intercepts = np.array([member._intercept for member in members], dtype=float)
-        if not self.facts.needs_offset:
+        if not self.recipe.needs_offset:
             document.shift(first, shares @ intercepts - intercepts[0])
         for forest in rest:
             document.extend(first, forest)
@@ -277,21 +261,21 @@ class XGBoostTrees(Trees):
 
     def applying_link(self) -> XGBoostTrees:
         """The same margins, in a model that turns them into predictions as we do."""
-        link, own = self.facts.objective.link.name, objective_of(self._config)
+        link, own = self.recipe.objective.link.name, objective_of(self._config)
         if link not in ("sigmoid", "softmax", "exp") or (
             link == own.link.name and own.name != "binary:logitraw"
         ):
             return self
         model = self._document()
-        document.set_link(model, link, self.facts.outputs)
-        if not self.facts.needs_offset:
+        document.set_link(model, link, self.recipe.outputs)
+        if not self.recipe.needs_offset:
             moved = self._from_document(model)._intercept
             document.shift(document.forest(model), self._intercept - moved)
         return self._from_document(model)
 
     def lifted(self, constant: float, needs_offset: bool) -> XGBoostTrees:
-        amounts = np.full(self.facts.outputs, constant)
-        if self.facts.needs_offset and not needs_offset:  # the intercept then comes into use
+        amounts = np.full(self.recipe.outputs, constant)
+        if self.recipe.needs_offset and not needs_offset:  # the intercept then comes into use
             amounts -= self._intercept
         changed = self.having(needs_offset=needs_offset)
         if not amounts.any():
@@ -301,7 +285,7 @@ class XGBoostTrees(Trees):
         return changed._from_document(model)
 
     def importances(self, by_round: Array) -> Array:
-        forest, total = document.forest(self._document()), np.zeros(self.facts.schema.count)
+        forest, total = document.forest(self._document()), np.zeros(self.recipe.schema.count)
         weights = by_round.repeat(np.diff(forest["iteration_indptr"]))
         for tree, weight in zip(forest["trees"], weights, strict=True):
             splits = tree["left_children"] >= 0
@@ -312,7 +296,7 @@ class XGBoostTrees(Trees):
         if not (rows := data.features.num_row()):
             return np.empty(0)
         values = self.native.predict(data.features, pred_contribs=True, validate_features=False)
-        values = values.reshape(rows, self.facts.outputs, -1).astype(float)
+        values = values.reshape(rows, self.recipe.outputs, -1).astype(float)
         if (offset := data.features.get_base_margin()).size:  # XGBoost counts it as expected
             values[..., -1] -= offset.reshape(rows, -1)
         return values
@@ -344,83 +328,30 @@ class XGBoostTrees(Trees):
                 document.with_trees(model, list(map(write_tree, trees, values)))
             )
 
-        intercept = np.zeros(self.facts.outputs)
-        if not self.facts.needs_offset:
+        intercept = np.zeros(self.recipe.outputs)
+        if not self.recipe.needs_offset:
             silent = [
                 write_tree(t, np.zeros((len(t["parents"]), t.leaf_size))) for t in trees[:per_round]
             ]
             intercept += self._from_document(document.with_trees(model, silent))._blank_margins
         shapes = list(map(read_tree, trees))
-        return Leaves(shapes, rounds, intercept, look_up, build, step_order(forest, rounds))
 
-    def is_monotone(self) -> bool:
-        if (constraints := self.facts.extras.get("monotone")) is not None:
-            return "1" in constraints
-        return looks_monotone(document.forest(self._document()))
+        def stored() -> list[Array]:
+            return [tree["sum_hessian"][:, None] for tree in trees]
 
-    def require_parameters(self, sets: Sequence[Any]) -> None:
-        if self.facts.extras.get("parameters") is None:
-            raise UnsupportedError(
-                "The parameters cannot be recovered: XGBoost leaves them out of its model files. "
-                "Pass the model as it was trained or pickled, or new_trees=False."
-            )
+        return Leaves(shapes, rounds, intercept, look_up, build, stored, step_order(forest, rounds))
 
-    def retrained(
-        self,
-        sets: Sequence[tuple[Any, Converted]],
-        targets: Targets,
-        offset: Array | None,
-        rounds: int,
-    ) -> XGBoostTrees:
-        parts = [data.features for _, data in sets]
-        data = joined_matrix(parts, self.native)
-        if self.facts.schema.columns and any(isinstance(X, xgb.DMatrix) for X, _ in sets):
-            options = {"pred_leaf": True, "iteration_range": (0, min(self.n_rounds, 20))}
-            *apart, together = (
-                self.native.predict(each, validate_features=False, **options)
-                for each in (*parts, data)
-            )
-            if not np.array_equal(np.concatenate(apart), together):
-                raise FeatureError(
-                    "A DMatrix numbers its categories in another order than the model. Pass train "
-                    "and valid as (X, y)."
-                )
-        params = json.loads(self.facts.extras["parameters"] or "")
-        params["nthread"] = self.threads or self._config["generic_param"]["nthread"]
-        fresh = XGBoostTrees.from_fitted(retrain(params, data, targets, offset, rounds), self.facts)
-        if not self.facts.schema.columns:
-            return fresh
-        model, ours = fresh._document(), document.forest(self._document())
-        if "cats" in ours:  # it was given their codes
-            document.forest(model)["cats"] = ours["cats"]
-        named = fresh._from_document(model)
-        named.rescales_rounds = fresh.rescales_rounds
-        return named
+    def monotone(self) -> Sequence[int]:
+        if "monotone" not in self.recipe.unknown:
+            return self.recipe.monotone
+        return signs_shown(document.forest(self._document()), self.recipe.schema.count)
 
-    def student(self, X: Any, margins: Array, rounds: int, rate: float, seed: int) -> XGBoostTrees:
-        settings = tree_settings(self._config)["tree_train_param"]
-        params = {
-            "eta": rate,
-            "max_depth": max(int(settings["max_depth"]), 6),
-            "monotone_constraints": self.facts.extras.get("monotone") or "()",
-            "base_score": 0,
-            "nthread": self.threads or 0,
-            "seed": seed,
-        }
-        mean = margins.reshape(len(margins), -1).mean(axis=0)
-        data = xgb.DMatrix(
-            finite(self.facts.schema.matrix(X), self.missing),
-            margins - mean,
-            missing=self.missing,
-            feature_types=self.native.feature_types,
-            enable_categorical=True,
-        )
-        fitted = document.read(document.content_of(xgb.training.train(params, data, rounds)))
-        document.shift(
-            document.forest(fitted), mean - (0 if self.facts.needs_offset else self._intercept)
-        )
-        model = self._document()
-        if "cats" in document.forest(model):  # the student was given their codes
-            document.forest(fitted)["cats"] = document.forest(model)["cats"]
-        model["learner"]["gradient_booster"] = fitted["learner"]["gradient_booster"]
+    def adopting(self, other: XGBoostTrees) -> XGBoostTrees:
+        model, theirs = self._document(), other._document()
+        forest = document.forest(theirs)
+        if "cats" in document.forest(model):  # the other may have been given their codes
+            forest["cats"] = document.forest(model)["cats"]
+        ours, its = (0 if t.recipe.needs_offset else t._intercept for t in (self, other))
+        document.shift(forest, np.zeros(self.recipe.outputs) + its - ours)
+        model["learner"]["gradient_booster"] = theirs["learner"]["gradient_booster"]
         return self._from_document(model)

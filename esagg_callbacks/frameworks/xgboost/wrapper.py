@@ -3,48 +3,62 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from ...trees.recipe import NOTE, Recipe
 from .library import xgb
 from .scoring import config_of
+from .trainer import scheduled
 from .trees import XGBoostTrees
 
-_OBJECTIVE_PARAMETERS = (
-    *("huber_slope", "quantile_alpha", "expectile_alpha", "tweedie_variance_power"),
-    *("aft_loss_distribution", "aft_loss_distribution_scale"),
-)
 
-
-def _typed(text: str) -> Any:
+def _typed(value: Any) -> Any:
     """The configuration has numbers as text, with the rounding errors of float32."""
     try:
-        return json.loads(text, parse_float=lambda digits: float(str(np.float32(digits))))
-    except ValueError:
-        return text
+        return json.loads(value, parse_float=lambda digits: float(str(np.float32(digits))))
+    except (TypeError, ValueError):
+        return value
+
+
+def _parameters(recipe: Recipe, known: Collection[str]) -> dict[str, Any]:
+    """So that a clone trains as the run did."""
+    params = {
+        "random_state" if name == "seed" else name: value
+        if "constraints" in name
+        else _typed(value)
+        for name, value in recipe.parameters.items()
+        if name not in ("objective", "num_class") and (name != "feature_weights" or name in known)
+    }
+    if isinstance(score := params.get("base_score"), list) and len(score) == 1:
+        params["base_score"] = score[0]
+    if recipe.objective.task == "binary" and isinstance(weights := recipe.class_weights, list):
+        params["scale_pos_weight"] = params.get("scale_pos_weight", 1) * weights[1] / weights[0]
+    return params | scheduled(recipe)
 
 
 def wrapper_of(trees: XGBoostTrees) -> Any:
-    facts, labels = trees.facts, trees.facts.labels
+    recipe, labels = trees.recipe, trees.recipe.labels
     named = labels is not None and list(map(repr, labels.tolist())) != list(
         map(repr, range(len(labels)))
     )
-    kind = xgb.XGBRanker if facts.objective.task == "ranking" else xgb.XGBRegressor
+    kind = xgb.XGBRanker if recipe.objective.task == "ranking" else xgb.XGBRegressor
     if named:
         from .labelled import LabelledXGBClassifier as kind
-    elif facts.classes is not None:
+    elif recipe.classes is not None:
         kind = xgb.XGBClassifier
-    known = {*kind().get_params(), *_OBJECTIVE_PARAMETERS} - {"objective", "booster"}
-    trained = json.loads(facts.extras.get("parameters") or "{}")
-    params = {name: _typed(value) for name, value in trained.items() if name in known}
+    params = _parameters(recipe, kind().get_params())
     wrapper = kind(
         n_estimators=trees.n_rounds, n_jobs=trees.threads, missing=trees.missing, **params
     )
     wrapper.load_model(bytearray(trees.applying_link().to_bytes()))
-    # Loading fixes the intercept for any later fit, and in older releases leaves out the rest.
+    wrapper.get_booster().set_attr(**{NOTE: recipe.note(trees.n_rounds)})
+    # Loading puts the file's settings into the wrapper, and in older releases leaves some out.
     wrapper.objective = config_of(wrapper.get_booster())["objective"]["name"]
-    wrapper.base_score, wrapper.enable_categorical = None, bool(facts.schema.columns)
+    wrapper.base_score, wrapper.booster = params.get("base_score"), params.get("booster")
+    wrapper.enable_categorical = bool(recipe.schema.columns)
     if named:
         wrapper.classes_ = labels
     return wrapper

@@ -14,8 +14,9 @@ import numpy as np
 from ..core.checks import Array
 from ..exceptions import UnsupportedError
 from ..trees.leaves import Leaves
-from ..trees.protocol import Converted, Trees
-from .leaf_rows import looked_up
+from ..trees.protocol import Trees
+from ..trees.reader import Converted
+from .rows import looked_up
 
 _KEPT_CELLS = 2**26  # rows times trees whose leaf numbers may wait for a second pass
 

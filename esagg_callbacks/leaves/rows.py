@@ -14,7 +14,7 @@ from ..core.loss.slopes import Slopes
 from ..core.loss.targets import Targets, join_targets
 from ..trees.leaves import Leaves
 from ..trees.protocol import Trees
-from .row_sets import RowSet
+from ..trees.reader import Reading
 
 _LOOKUP_CELLS = 2**24  # rows times trees of one call, unless the rows themselves hold more
 _BLOCK_CELLS = 2**16  # margins that stay in the cache during a step
@@ -62,7 +62,11 @@ class LeafRows(NamedTuple):
 
     @classmethod
     def of(
-        cls, leaves: Leaves[Trees], sets: Sequence[RowSet], memory_limit: int, seed: int | None
+        cls,
+        leaves: Leaves[Trees],
+        sets: Sequence[Reading[Trees]],
+        memory_limit: int,
+        seed: int | None,
     ) -> LeafRows:
         """Of all rows, or of as large a sample as the limit allows."""
         steps, trees, _ = leaves.depths.shape
@@ -82,6 +86,12 @@ class LeafRows(NamedTuple):
             if each.offset is not None:
                 offset[:, start:stop] = each.offset[rows].T
         return cls(numbers, join_targets(parts), offset, len(parts[0]))
+
+    def after(self, values: Array) -> LeafRows:
+        """With the first steps, which have these values, as a part of the offset."""
+        steps = zip(values, self.numbers, strict=False)
+        parts = (np.take_along_axis(each, places.astype(np.intp), 1) for each, places in steps)
+        return self._replace(offset=sum(parts, self.offset))
 
     def take(self, rows: slice) -> LeafRows:
         parts = self.numbers[..., rows], self.targets.take(rows), self.offset[:, rows]

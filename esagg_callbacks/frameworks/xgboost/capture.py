@@ -1,0 +1,185 @@
+"""How an XGBoost model was trained. Nothing else reads XGBoost's frames or private attributes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...callback.inspection import caller_locals, training_locals
+from ...trees.recipe import NOTE, OF_THE_ROWS, Recipe
+from ...trees.rows import Rows
+from . import document
+from .boosters import load_booster
+from .features import missing_of, schema_of, with_categories_of
+from .folds import SPLITTING
+from .leaves import rate_of
+from .library import xgb
+from .scoring import Config, config_of, flattened, objective_of, outputs_of, uses_dropout
+
+_ALIASES = ("eta", "lambda", "alpha", "min_split_loss")  # the configuration has both names
+_REFUSED = {"lambdarank_unbiased": "1", "process_type": "update"}
+_DEFAULT_RATE = 0.3
+
+
+def tree_settings(config: Config) -> Config:
+    booster: Config = config["gradient_booster"]
+    return dict(booster.get("gbtree", booster))
+
+
+def parameters_of(config: Config) -> dict[str, Any]:
+    settings, booster = tree_settings(config), config["gradient_booster"]
+    learner, model = config["learner_train_param"], config["learner_model_param"]
+    params = settings["tree_train_param"] | flattened(config["objective"])
+    params |= booster["dart_train_param"] if uses_dropout(config) else {}
+    params |= {
+        name: settings["gbtree_train_param"][name] for name in ("tree_method", "process_type")
+    }
+    params |= {name: config["generic_param"][name] for name in ("seed", "seed_per_iteration")}
+    params |= {
+        "booster": booster["name"],
+        "objective": config["objective"]["name"],
+        "num_parallel_tree": settings["gbtree_model_param"]["num_parallel_tree"],
+        "num_class": model["num_class"].removeprefix("0"),
+        "multi_strategy": learner["multi_strategy"],
+        # Where the user has set it, older releases only note that it was not estimated.
+        "base_score": learner.get("base_score", "")
+        if model["boost_from_average"] == "1"
+        else model["base_score"],
+    }
+    return {k: v for k, v in params.items() if v not in ("", "()", "[]") and k not in _ALIASES}
+
+
+def recipe_of(booster: xgb.Booster, config: Config, function: Any = None) -> Recipe:
+    """What the configuration tells, if the booster has been trained in this process or pickled."""
+    params, objective = parameters_of(config), objective_of(config, custom=callable(function))
+    signs = [
+        int(sign)
+        for sign in params.get("monotone_constraints", "").strip("()[]").split(",")
+        if sign
+    ]
+    return Recipe(
+        "xgboost",
+        params,
+        objective,
+        outputs_of(config),
+        schema_of(booster),
+        objective.loss,
+        monotone=signs if any(signs) else (),
+        intact=0
+        if params.get("sampling_method") == "gradient_based"
+        else 1
+        if uses_dropout(config)
+        else None,
+        refused=[name for name, value in _REFUSED.items() if params.get(name) == value],
+        unknown=OF_THE_ROWS | {"missing", "function"},
+        function=function,
+    )
+
+
+def recipe_of_fitted(fitted: Any, booster: xgb.Booster, config: Config) -> Recipe:
+    """Loading a file leaves only defaults in the configuration."""
+    function = getattr(fitted, "objective", None)
+    function = xgb.sklearn._objective_decorator(function) if callable(function) else None
+    recipe = recipe_of(booster, config, function)
+    if fitted is not booster:
+        recipe = recipe.knowing(missing=missing_of([fitted]), function=function)
+    planned, rounds = getattr(fitted, "n_estimators", None), booster.num_boosted_rounds()
+    recipe = recipe.knowing(inherited=max(rounds - (planned or rounds), 0))
+    own_metric = config["learner_train_param"]["disable_default_eval_metric"] == "0"
+    is_loaded = own_metric and not config["metrics"]  # training leaves one, but so does `eval`
+    if is_loaded or _is_as_loaded(booster, recipe):
+        unknown = recipe.unknown | {"parameters", "monotone"}
+        recipe = recipe.knowing(parameters={} if is_loaded else recipe.parameters)
+        recipe = replace(recipe, unknown=unknown)
+    elif (weights := getattr(fitted, "feature_weights", None)) is not None:
+        recipe = recipe.with_parameters(feature_weights=np.asarray(weights, float).tolist())
+    elif not hasattr(fitted, "feature_weights"):
+        recipe = _without_unused_features(recipe, booster)
+    return recipe.corrected_by(booster.attr(NOTE), rounds)
+
+
+def _is_as_loaded(booster: xgb.Booster, recipe: Recipe) -> bool:
+    rate = float(recipe.parameters["learning_rate"])
+    if not np.isclose(rate, _DEFAULT_RATE) or not booster.num_boosted_rounds():
+        return False
+    loaded = load_booster(document.content_of(booster[:1]))
+    return parameters_of(config_of(loaded)) == recipe.parameters
+
+
+def _without_unused_features(recipe: Recipe, booster: xgb.Booster) -> Recipe:
+    """A booster forgets `feature_weights`, so new trees keep off any column that they excluded."""
+    names = "colsample_bytree", "colsample_bylevel", "colsample_bynode"
+    if (share := min(float(recipe.parameters[name]) for name in names)) == 1:
+        return recipe
+    columns = booster.feature_names or [f"f{place}" for place in range(recipe.schema.count)]
+    used = np.isin(columns, list(booster.get_score())) * 1.0
+    return (
+        recipe.with_parameters(feature_weights=used.tolist())
+        if share <= used.mean() < 1
+        else recipe
+    )
+
+
+def with_rates(recipe: Recipe, content: bytes) -> Recipe:
+    """The configuration has only the last round's rate, but the trees show each one's."""
+    if "parameters" in recipe.unknown:
+        return recipe
+    forest = document.forest(document.read(content))
+    trees = [forest["trees"][first] for first in forest["iteration_indptr"][:-1]]
+    stated = float(recipe.parameters["learning_rate"])
+    some = [rate_of(tree, recipe.parameters) for tree in trees[:: len(trees) // 3 + 1]]
+    if not (np.abs(np.divide(some, stated) - 1) > 1e-3).any():
+        return recipe
+    rates = np.array([rate_of(tree, recipe.parameters) for tree in trees])
+    filled = np.interp(range(len(rates)), np.flatnonzero(rates > 0), rates[rates > 0])
+    return recipe.knowing(schedules={"learning_rate": filled.tolist()})
+
+
+def told_by(recipe: Recipe, matrices: list[xgb.DMatrix]) -> Recipe:
+    """With what only the rows' own containers know."""
+    if (weights := matrices[0].get_float_info("feature_weights")).size:
+        recipe = recipe.with_parameters(feature_weights=weights.tolist())
+    missing = missing_of(matrices) if recipe.missing is None else None
+    return recipe if missing is None else recipe.knowing(missing=missing)
+
+
+def contents_of(data: xgb.DMatrix) -> Rows:
+    def per_row(values: Any) -> Any:
+        return values.reshape(data.num_row(), -1) if values.size else None
+
+    y = per_row(data.get_label())
+    if (lower := data.get_float_info("label_lower_bound")).size:
+        y = np.column_stack([lower, data.get_float_info("label_upper_bound")])
+    weight, sizes = data.get_weight(), np.diff(data.get_uint_info("group_ptr")).astype(int)
+    group = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
+    if group is not None and len(weight) == len(sizes):
+        weight = weight[group]
+    return Rows(data, y, weight if weight.size else None, per_row(data.get_base_margin()), group)
+
+
+def running_call(is_cv: bool) -> dict[str, Any]:
+    """The arguments of the `train` or `cv` that is running."""
+    names = "params dtrain obj maximize callbacks custom_metric "
+    names += f"metrics fpreproc {SPLITTING}" if is_cv else "evals"
+    return training_locals("xgboost.training", "train cv", names)
+
+
+def recipe_of_run(
+    booster: xgb.Booster, call: dict[str, Any], train: xgb.DMatrix, valid: xgb.DMatrix
+) -> Recipe:
+    """After its first round. `train` holds the rows of this booster's fold."""
+    recipe = recipe_of(booster, config_of(booster), call["obj"] if callable(call["obj"]) else None)
+    fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
+    frame = fit["X"] if fit.get("train_dmatrix") is call["dtrain"] else None
+    recipe = told_by(recipe, [call["dtrain"], valid])
+    return replace(
+        recipe,
+        schema=with_categories_of(recipe.schema, frame),
+        weighted=bool((train.get_weight() != 1).any()),
+        needs_offset=bool(train.get_base_margin().size),
+        n_rows=train.num_row(),
+        inherited=booster.num_boosted_rounds() - 1,
+        unknown=frozenset(),
+    )

@@ -1,0 +1,134 @@
+"""Training from a recipe, with whichever framework it names."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import Array
+from ..core.loss.losses import Loss
+from ..core.loss.scoring import Objective
+from ..trees.protocol import Prefix, Trees
+from ..trees.recipe import Recipe
+from ..trees.registry import trainer_of, trees_of
+from ..trees.rows import Rows
+from ..trees.trainer import Setup, at_round
+from .member import Member
+
+_MOST_ATTEMPTS = 8  # for each round
+
+
+def runs_of(recipe: Recipe) -> list[Recipe]:
+    """One, or one for each output where the framework cannot train them together."""
+    return list(getattr(trainer_of(recipe.framework), "by_output", lambda whole: [whole])(recipe))
+
+
+def as_trained(recipe: Recipe, rows: Rows, output: int = 0) -> Rows:
+    """The rows as the framework is to see them, in the run for that output."""
+    y, offset = rows.y - recipe.centre if recipe.centre else rows.y, rows.offset
+    if recipe.lift is not None:
+        shape = (len(y), recipe.outputs) if recipe.outputs > 1 else (len(y),)
+        offset = recipe.lift + (np.zeros(shape) if offset is None else offset)
+    if recipe.outputs == 1 and recipe.objective.task != "survival":
+        y, offset = (each[:, output] if np.ndim(each) > 1 else each for each in (y, offset))
+    factors = recipe.class_factors(lambda: np.bincount(y.astype(int), minlength=recipe.outputs))
+    rows = replace(rows, y=y, offset=offset).by_query()
+    return rows.weighted_by(1.0 if factors is None else factors[rows.y.astype(int)])
+
+
+def restored(trees: Trees, recipe: Recipe) -> Trees:
+    """In the user's terms again, after training on rows `as_trained`."""
+    if recipe.lift is None and not recipe.centre:
+        return trees
+    trees = trees.lifted(recipe.centre + (recipe.lift or 0.0), recipe.needs_offset)
+    return trees.having(centre=recipe.centre, lift=recipe.lift)
+
+
+def joined(parts: list[Trees], recipe: Recipe) -> Trees:
+    trainer: Any = trainer_of(recipe.framework)
+    return parts[0] if len(parts) == 1 else trainer.side_by_side(parts, recipe)
+
+
+def more_attempts(wanted: int, grown: int) -> int:
+    """LightGBM adds no tree in an attempt that finds no split."""
+    return int(wanted * min(2 * wanted / max(grown, 1), _MOST_ATTEMPTS))
+
+
+def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Trees:
+    """A model of that many rounds, any that it goes on from included."""
+    trainer, inherited = trainer_of(recipe.framework), recipe.inherited
+
+    def run(part: Recipe, output: int, attempts: int) -> Trees:
+        schedules = {name: values[inherited:] for name, values in part.schedules.items()}
+        part = replace(part, schedules=schedules)
+        return trees_of(trainer.train(part, as_trained(part, rows, output), attempts, setup))
+
+    parts, wanted = [], rounds - inherited
+    for output, part in enumerate(runs_of(recipe)):
+        trees = run(part, output, wanted)
+        if (grown := trees.n_rounds - inherited) < wanted:
+            trees = run(part, output, more_attempts(wanted, grown))
+        if (labels := trees.recipe.labels) is not None and (labels[1:] < labels[:-1]).any():
+            trees = trees.in_class_order(np.argsort(labels))  # it has had an order of its own
+        parts.append(trees.having(needs_offset=rows.offset is not None or recipe.lift is not None))
+    return restored(joined(parts, recipe), recipe)
+
+
+def retrained(
+    member: Member,
+    recipe: Recipe,
+    rows: Rows,
+    stretch: float,
+    setup: Setup,
+    most_rounds: int | None = None,
+) -> Member:
+    """New trees under the member's taper, whose own rounds come later by the factor `stretch`."""
+    first, used = recipe.inherited, member.weights > 0
+    rounds = np.where(
+        member.rounds > first, first + stretch * (member.rounds - first), member.rounds
+    )
+    rounds = rounds[used].round().astype(int).clip(1, most_rounds or None)
+    last = max(int(rounds[-1]), first + 1)
+    earlier = [min(k, first + int((k - first) / stretch)) for k in range(last)]
+    schedules = {name: [at_round(v, k) for k in earlier] for name, v in recipe.schedules.items()}
+    fresh = train(replace(recipe, schedules=schedules), rows, last, setup)
+    # Growth may have ended early, and DART leaves only its last round.
+    rounds = rounds.clip(fresh.n_rounds if fresh.rescales_rounds else 1, fresh.n_rounds)
+    prefixes = list(map(fresh.prefix, rounds.tolist()))
+    return Member(fresh.with_threads(setup.threads), prefixes, member.weights[used])
+
+
+def adopted(trees: Trees, fresh: Member, n_rows: int) -> Member:
+    """New trees that read rows and name classes as the old ones do."""
+    made = trees.adopting(fresh.tapered).having(n_rows=n_rows, intact=0).with_threads(trees.threads)
+    return Member(made, list(map(Prefix, fresh.rounds.tolist())), fresh.weights, is_tapered=True)
+
+
+def grow(
+    teacher: Trees,
+    X: Any,
+    gradient: Array,
+    curvature: Array | None,
+    rounds: int,
+    rate: float,
+    seed: int,
+) -> Trees:
+    """New trees for the teacher's job, whose margins take Newton's step from zero for each row."""
+    steps = -gradient if curvature is None else -(gradient.T / curvature).T
+    old, squares = replace(teacher.recipe, monotone=teacher.monotone()), Loss("squared_error")
+    recipe = Recipe(
+        old.framework,
+        trainer_of(old.framework).student(old, rate, seed),
+        Objective("squares", loss=squares),
+        old.outputs,
+        replace(old.schema, labels=None),
+        squares,
+        missing=old.missing,
+        centre=float(steps.mean()),
+    )
+    features = teacher.training_input(X, teacher.prepare(X, 0 if old.needs_offset else None))
+    fresh = train(recipe, Rows(features, steps, curvature), rounds, Setup(teacher.threads))
+    fresh = teacher.adopting(fresh.scaled(np.ones(min(rounds, fresh.n_rounds))))
+    return fresh.having(monotone=old.monotone, inherited=0, intact=0).with_threads(teacher.threads)

@@ -1,0 +1,197 @@
+"""A model's members with their rows, read and checked against the recipe and the trees."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.checkpoints.base import Checkpoints
+from ..core.loss.losses import Loss
+from ..core.loss.scoring import Scoring
+from ..core.loss.slopes import require_slopes
+from ..core.options import Options
+from ..exceptions import UnsupportedError
+from ..model.booster import AggregatedBooster, assemble, from_run
+from ..model.file import Contents
+from ..model.member import Member
+from ..recording.public import Recording
+from ..trees.protocol import Prefix, Trees
+from ..trees.registry import framework_of, trees_of
+from ..trees.rows import Rows, Split
+from .checking import checked, trained_loss
+from .replay import Partition, replay
+
+_TAPERED_CHECKPOINTS = 20
+
+
+class Source(NamedTuple):
+    member: Member  # with the checkpoints that its trees offer, and the weights that it came with
+    original: Member
+    train: Partition
+    valid: Partition
+    first: Checkpoints  # the member's, on `valid`
+    test_rows: Any
+
+
+def split_of(train: Any, valid: Any) -> Split:
+    def parsed(name: str, rows: Any) -> Rows:
+        if isinstance(rows, tuple | list) and len(rows) in (2, 3):
+            return Rows(*rows)
+        if not isinstance(rows, Rows) and framework_of(rows) is None:
+            raise TypeError(
+                f"{name} must be (X, y), (X, y, sample_weight), a Rows, or a Dataset, DMatrix or "
+                f"Pool, got {type(rows).__name__}."
+            )
+        return rows if isinstance(rows, Rows) else Rows(rows)
+
+    return Split(parsed("train", train), parsed("valid", valid))
+
+
+def held_by(model: object) -> object:
+    """An estimator's aggregate; anything else is itself."""
+    inner = getattr(model, "booster_", None) if framework_of(model) is None else None
+    return inner if isinstance(inner, AggregatedBooster) else model
+
+
+def sources_of(
+    model: object, split: Split, options: Options
+) -> tuple[AggregatedBooster, list[Source]]:
+    """The model as an aggregate, and its members. What can be refused is, before any work."""
+    if isinstance(model, AggregatedBooster):
+        readings = [_read(member.trees, split, options) for member in model.members]
+    else:
+        readings = [_read(trees_of(model), split, options)]
+        model = _aggregated(readings[0][1], options)
+    if model.blend != "margin":
+        raise UnsupportedError(
+            f"blend={model.blend!r} is no sum of leaves. Aggregate with blend='margin'."
+        )
+    if options.max_rounds is not None and options.max_rounds < len(model.members):
+        raise ValueError("max_rounds must allow at least one round for each member.")
+    folds = [fold for run in model.origin.runs for path in run.paths for fold in path]
+    tests = {id(prefix): fold.test_rows for fold in folds for prefix in fold.prefixes}
+    sources: list[Source] = []
+    for original, (train, valid) in zip(model.members, readings, strict=True):
+        if any(not each.difference_from(valid.targets) for each in model.origin.learned):
+            raise ValueError(
+                "This model was refitted on these validation rows, so they can no longer judge it. "
+                "Pass the model from before the refit."
+            )
+        trees = original.trees.having(train.trees.recipe, objective=original.trees.recipe.objective)
+        member = _with_checkpoints(original, trees)
+        margins = list(trees.staged(valid.data, member.prefixes))
+        scoring = (
+            sources[0].first.scoring
+            if sources
+            else _scoring(model, trees, train, valid, margins[0], options)
+        )
+        require_slopes(scoring)
+        first = Recording.of(margins, member.rounds, valid.targets, scoring)
+        first, test = first.having(classes=model.recipe.labels), tests.get(id(original.prefixes[0]))
+        sources.append(Source(member, original, train, valid, first, test))
+    return model, sources
+
+
+def _read(trees: Trees, split: Split, options: Options) -> tuple[Partition, Partition]:
+    trees = trees.adapted_to(split.train.X).adapted_to(split.valid.X)
+    _require_free_leaves(trees)
+    train, valid = Partition(trees, split.train), Partition(trees, split.valid)
+    if any(np.any(each.rows.offset) for each in (train, valid)):
+        train.trees = valid.trees = trees.having(needs_offset=True)
+    for name, rows in {"train": train, "valid": valid}.items():
+        _require_complete(name, rows)
+    train.trees = valid.trees = checked(train, valid, options.loss)
+    return train, valid
+
+
+def _require_free_leaves(trees: Trees) -> None:
+    if trees.extrapolates:
+        raise UnsupportedError(
+            "The leaves of linear trees (linear_tree) cannot be re-estimated. Use aggregate."
+        )
+    if lost := [*trees.recipe.refused, *["monotone_constraints"] * any(trees.monotone())]:
+        raise UnsupportedError(
+            f"New leaves would not keep this model's {' and '.join(lost)}. Use aggregate, which "
+            "keeps all of a model's training."
+        )
+
+
+def _require_complete(name: str, reading: Partition) -> None:
+    recipe, rows = reading.trees.recipe, reading.rows
+    if framework_of(rows.X) not in (None, recipe.framework):
+        raise TypeError(f"A {recipe.framework} model cannot read {name}: pass it as (X, y).")
+    if rows.y is None:
+        raise ValueError(f"{name} has no labels.")
+    how = f"Pass {name} as Rows(X, y, {{}}=...), or as a Dataset, DMatrix or Pool that carries"
+    if recipe.needs_offset and rows.offset is None:
+        raise ValueError(f"This model was trained with an offset. {how.format('offset')} it.")
+    if recipe.objective.task == "ranking" and rows.group is None:
+        raise ValueError(f"A ranking model needs queries. {how.format('group')} them.")
+    if recipe.weighted and name == "train" and rows.sample_weight is None:
+        raise ValueError(
+            f"This model was trained with sample weights. {how.format('sample_weight')} them."
+        )
+    targets = reading.targets
+    if (count := len(next(reading.trees.cumulative(reading.data, [1])))) != len(targets):
+        raise ValueError(f"{name} has {count} rows but {len(targets)} labels.")
+    if not targets.weight_or_ones.any():
+        raise ValueError(f"The weight of every row of {name} is zero.")
+    if recipe.class_weights is not None and targets.weight is not None:
+        # Weights that only repeat the class weights would count twice.
+        counts = partial(targets.class_counts, max(recipe.outputs, 2))
+        ratio = targets.weight / np.asarray(recipe.class_factors(counts))[targets.y.astype(int)]
+        if np.allclose(ratio, ratio[0], atol=0):
+            reading.targets, reading.rows = (
+                replace(targets, weight=None),
+                replace(rows, sample_weight=None),
+            )
+
+
+def _aggregated(valid: Partition, options: Options) -> AggregatedBooster:
+    if (trees := valid.trees).blended:
+        prefixes, weights = list(map(Prefix, trees.blended)), np.array([*trees.blended.values()])
+        return assemble(Contents([Member(trees, prefixes, weights, is_tapered=True)]))
+    # `memory_limit` is for the leaf numbers, and `max_rounds` is applied to both paths alike.
+    start = min(trees.recipe.inherited, trees.n_rounds) or None
+    options = Options(start=start, loss=options.loss, metric=options.metric)
+    if trees.rescales_rounds:  # its first rounds never were a model, but they may serve as one
+        valid = Partition(trees.scaled(np.ones(trees.n_rounds)), valid.given)
+    return from_run(replay(valid, options), options)
+
+
+def _with_checkpoints(member: Member, trees: Trees) -> Member:
+    """A tapered model has lost its checkpoints, but its first rounds may serve as some."""
+    if not member.is_tapered:
+        return replace(member, trees=trees)
+    rounds = np.unique(np.geomspace(1, member.n_rounds, _TAPERED_CHECKPOINTS).round().astype(int))
+    return Member(trees, list(map(Prefix, rounds.tolist())), member.share * (rounds == rounds[-1]))
+
+
+def _scoring(
+    model: AggregatedBooster,
+    trees: Trees,
+    train: Partition,
+    valid: Partition,
+    margins: Any,
+    options: Options,
+) -> Scoring:
+    """As the model was judged before, with the class weights that it was trained with."""
+    objective, targets, metric = trees.recipe.objective, valid.targets, options.metric
+    if model.origin.blends:
+        known = model.origin.blends[0].recording
+        is_same = known.n_rows == len(targets) and not known.targets.difference_from(targets)
+        old = known.scoring if is_same else known.scoring.for_other_rows()
+        loss, metric = options.loss or old.loss, metric or old.metric
+    else:
+        objective = objective.with_loss(
+            options.loss or objective.loss or trees.recipe.loss, trees.recipe.outputs
+        )
+        assert objective.loss is not None
+        loss, metric = objective.loss, options.followed(trees.trained_metric, True)[0]
+    if options.loss is None and loss.traits.on_classes:
+        own = trained_loss(train, trees.recipe.loss or Loss(loss.name, loss.parameters))
+        loss = replace(loss, class_weights=own.class_weights, output_weights=own.output_weights)
+    return Scoring.checked(loss, objective.link, metric, margins, targets)

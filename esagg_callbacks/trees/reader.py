@@ -1,0 +1,139 @@
+"""How a model reads rows, whatever its framework."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..core.checks import Array, checked_offset, flat_column
+from ..core.loss.targets import Targets, make_targets
+from .recipe import Recipe
+from .rows import Rows
+from .schema import Schema
+
+R = TypeVar("R", bound="Reader")
+
+
+class Converted(NamedTuple):
+    """Rows as a framework takes them."""
+
+    features: Any
+    offset: Array | float = 0.0
+    carried: Array | float = 0.0  # an offset that the framework adds to every prediction
+    cells: int = 0  # the values that each call reads, if the framework reads them all
+
+
+class Reader:
+    """The defaults suit a framework that takes plain matrices."""
+
+    recipe: Recipe
+
+    def having(self: R, recipe: Recipe | None = None, **facts: Any) -> R:
+        """A copy with another recipe, or with other facts in its own."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), recipe=(recipe or self.recipe).knowing(**facts))
+        return changed
+
+    def carried(self, X: Any) -> Rows:
+        """With what a Dataset, DMatrix or Pool holds besides features."""
+        return Rows(X)
+
+    def adapted_to(self: R, X: Any) -> R:
+        """This model, with whatever the rows say about how to read features."""
+        return self
+
+    def native_input(self, X: Any) -> Any:
+        """The rows in a form that the model from `export` reads as this one reads `X`."""
+        return self.recipe.schema.matrix(X)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        """Convert rows once, for `cumulative`."""
+        matrix = self.recipe.schema.matrix(X)
+        offsets = self.offset_for(matrix.shape[0], offset)
+        return Converted(matrix, 0.0 if offsets is None else offsets)
+
+    def training_input(self, X: Any, data: Converted) -> Any:
+        """Features that can be stacked and trained on, from those given or those prepared."""
+        return data.features
+
+    def blank_rows(self) -> Converted:
+        """Rows for asking a model about itself."""
+        rows = np.zeros((2, self.recipe.schema.count))
+        rows[1] = np.nan
+        return self.having(schema=Schema(rows.shape[1]), needs_offset=False).prepare(rows, None)
+
+    def offset_for(self, rows: int, offset: Any, carried: Any = None) -> Array | None:
+        """The offset in the shape of the margins, from the argument or else from the data."""
+        if offset is not None and carried is not None:
+            raise ValueError("The data already carries an offset, so leave out offset=.")
+        offset = carried if offset is None else offset
+        if offset is None:
+            if self.recipe.needs_offset:
+                raise ValueError(
+                    "This model was trained with an offset (init_score, base_margin or baseline). "
+                    "Pass offset=, or test_offset= for X_test; 0 is allowed."
+                )
+            return None
+        if (
+            self.recipe.objective.link.name == "sorted"
+            and (values := flat_column(offset)).ndim == 1
+        ):
+            offset = values[:, None].repeat(self.recipe.outputs, axis=1)  # all quantiles share it
+        return checked_offset(offset, rows, self.recipe.outputs)
+
+    def targets(self, rows: Rows) -> Targets:
+        objective = self.recipe.objective
+        return make_targets(
+            rows.y,
+            rows.sample_weight,
+            rows.group,
+            classes=self.recipe.labels,
+            censored=objective.task == "survival",
+            gaps=objective.allows_gaps,
+        )
+
+
+@dataclass(eq=False)
+class Reading(Generic[R]):
+    """Rows as one model reads them. Each part is made once, when it is first needed."""
+
+    trees: R
+    given: Rows
+
+    @cached_property
+    def carried(self) -> Rows:
+        return self.trees.carried(self.given.X)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """What was given, completed by what its features carry."""
+        stated = {name: each for name, each in vars(self.given).items() if each is not None}
+        return replace(self.carried, **stated)
+
+    @cached_property
+    def targets(self) -> Targets:
+        if self.rows.y is None:
+            raise ValueError("The validation rows have no labels: pass y_valid.")
+        return self.trees.targets(self.rows)
+
+    @cached_property
+    def data(self) -> Converted:
+        return self.trees.prepare(self.given.X, self.given.offset)
+
+    @cached_property
+    def offset(self) -> Array | None:
+        """In the shape of the margins."""
+        if not self.trees.recipe.needs_offset:
+            return None
+        return self.trees.offset_for(len(self.targets), self.rows.offset)
+
+    def for_training(self) -> Rows:
+        X, t = self.trees.training_input(self.given.X, self.data), self.targets
+        return Rows(X, t.relevance, t.weight_or_ones, self.offset, t.group)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A framework's own form of the rows cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
