@@ -108,3 +108,12 @@ def test_two_stage_tuning_is_no_worse_than_its_best_trial(run):
     pytest.importorskip("optuna")
     single, combined = decimals(run("two_stage_tuning")[1])
     assert combined < 1.01 * single
+
+
+def test_claim_rates_keep_their_exposure_and_weights_on_each_framework(run):
+    found = run("claim_rates")[0]
+    test, truth = found["test"], found["rate_of"](found["test"].X)
+    assert list(found["rates"]) == ["LGBMRegressor", "XGBRegressor", "CatBoostRegressor"]
+    for rates in found["rates"].values():
+        assert rates @ np.exp(test.offset) == pytest.approx(test.y.sum(), rel=0.05)
+        assert np.corrcoef(rates, truth)[0, 1] > 0.95
