@@ -87,6 +87,17 @@ def run_job(data: Path, framework: str, name: str, seed: int) -> dict[str, Any]:
     return {"refused": refused}
 
 
+def summary(errors: pd.Series) -> dict[str, str]:
+    """An XGBoost file hides its constraints, so trees that look monotone are refused as well."""
+    monotone = errors.str.contains("look monotone")
+    by_rows = errors.index[(errors != "") & ~monotone]
+    return {
+        "Models": str(len(errors)),
+        "Refused for their rows": " ".join(by_rows) or "none",
+        "Refused for looking monotone": str(monotone.sum()),
+    }
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=FRAMEWORKS)
@@ -101,11 +112,8 @@ def main() -> None:
         args.out / "refusals.jsonl", jobs, lambda **job: run_job(args.data, **job)
     )
     for framework, rows in results.groupby("framework", sort=False):
-        refused = pd.DataFrame(list(rows["refused"]), rows["name"]) != ""
-        table = {
-            variant: {"Models": str(len(each)), "Refused": " ".join(each.index[each]) or "none"}
-            for variant, each in refused.items()
-        }
+        errors = pd.DataFrame(list(rows["refused"]), rows["name"])
+        table = {variant: summary(each) for variant, each in errors.items()}
         print_table(str(framework), table)
 
 

@@ -122,10 +122,8 @@ class LiveCallback(Callback):
         """Take in the round that has just ended. True if it was a scheduled checkpoint."""
         self._check_cancelled()
         self._snapshot, progress, capture = None, self._progress, cache(self._capture)
-        if progress.best_round and not self._follows_log:
-            other = self._scoring.instead_of_collapse(
-                progress.best_round, progress.round, self._targets
-            )
+        if (best := progress.best_round) and not self._follows_log:
+            other = self._scoring.instead_of_collapse(best, progress.round, self._targets)
             if other is not None:
                 self._scoring, progress.best_score = other, np.inf
         score = np.nan
@@ -157,9 +155,7 @@ class LiveCallback(Callback):
         """Let go of the training data. If nothing can be kept, `aggregate` will say why."""
         with suppress(ValueError):
             run, booster = self.recorded_run(), self._booster
-            self.__dict__ = {
-                name: value for name, value in vars(self).items() if not name.startswith("_")
-            }
+            self.__dict__ = {k: v for k, v in vars(self).items() if not k.startswith("_")}
             self.__post_init__()
             self._finished, self._booster = run, booster
 
@@ -235,10 +231,8 @@ class LiveCallback(Callback):
         if best and self._follows_log and scoring.loss.traits.on_classes and not scoring.metric:
             margins = self._with_margins(best).margins
             ours = fold_scores(scoring, margins, self._fold_targets).mean()
-            if (
-                ours > 1.001 * self._progress.best_score
-                and scoring.loss_rows(margins, self._targets).max() > 34
-            ):
+            is_worse = ours > 1.001 * self._progress.best_score
+            if is_worse and scoring.loss_rows(margins, self._targets).max() > 34:
                 self._scoring = replace(scoring, metric=self._reference)
 
     def _replayed(
@@ -262,11 +256,8 @@ class LiveCallback(Callback):
             so_far, known[round] = recording.select(np.arange(index + 1)), math.inf
             if np.isfinite(recording.losses[: index + 1]).any():
                 known[round] = so_far.loss_of(Options(self.weighting).weights(so_far))
-        return {
-            "round": round,
-            "loss": float(recording.losses[index]),
-            "blend_loss": float(known[round]),
-        }
+        loss = float(recording.losses[index])
+        return {"round": round, "loss": loss, "blend_loss": float(known[round])}
 
     def _history(self) -> list[dict[str, float]]:
         if self._summary is not None:
@@ -304,11 +295,10 @@ class LiveCallback(Callback):
 
 
 def _surviving(checkpoints: list[Checkpoint], fold_rounds: list[int]) -> list[Checkpoint]:
-    kept = [
-        checkpoint
-        for checkpoint in checkpoints
-        if all(s.rounds <= n for s, n in zip(checkpoint.state, fold_rounds, strict=True))
-    ]
+    def fits(states: list[Prefix]) -> bool:
+        return all(each.rounds <= n for each, n in zip(states, fold_rounds, strict=True))
+
+    kept = [checkpoint for checkpoint in checkpoints if fits(checkpoint.state)]
     if not kept:
         raise ValueError("Another callback has cut off the trees of every recorded round.")
     if len(kept) < len(checkpoints):

@@ -111,12 +111,8 @@ def _read(file: IO[bytes], kind: str, max_bytes: float) -> tuple[dict[str, Any],
     return manifest, files
 
 
-def load(
-    path: PathLike,
-    kind: str,
-    max_bytes: int,
-    build: Callable[[dict[str, Any], dict[str, bytes]], T],
-) -> T:
+def load(path: PathLike, kind: str, max_bytes: int, build: Callable[[Any, Any], T]) -> T:
+    """`build` is given the manifest and the files."""
     with open(path, "rb") as file:
         try:
             return build(*_read(file, kind, max_bytes))

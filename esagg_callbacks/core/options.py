@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -51,6 +51,10 @@ class Options:
         limit = positive_int("memory_limit", int(memory_limit) if whole else memory_limit)
         judges = None if loss is None else parse_loss(loss), parse_metric(metric, maximize)
         return cls(weighting, start, max_rounds, blend, *judges, parse_schedule(schedule), limit)
+
+    def for_paths(self, max_rounds: int | None, random_state: int | None, verbose: bool) -> Options:
+        seed = int(np.random.default_rng(random_state).integers(2**32))
+        return replace(self, max_rounds=max_rounds, seed=seed, verbose=verbose)
 
     def __post_init__(self) -> None:
         parse_weighting(self.weighting)

@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -26,8 +25,7 @@ from ..model.booster import AggregatedBooster
 from ..trees.recipe import Recipe
 from ..trees.schema import Schema
 from ..trees.tables import Table, as_table
-from . import spare_folds
-from .data import Data, labelled_part
+from .data import SPARE_FOLDS, Data, labelled_part
 from .fitting import fit_portfolio, with_weights
 from .goals import check_labels, parse_monotone, parse_objective, with_start
 from .portfolio import Portfolio, given_members, of_given, of_preset
@@ -160,12 +158,9 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         --------
         >>> estimator = esagg.AggregatedRegressor().fit(X, y, X_val=X_valid, y_val=y_valid)
         """
-        budget = (
-            math.inf
-            if self.time_budget is None
-            else number_in("time_budget", self.time_budget, 1e-9)
-        )
-        deadline = time.time() + budget
+        deadline = math.inf
+        if self.time_budget is not None:
+            deadline = time.time() + number_in("time_budget", self.time_budget, 1e-9)
         options = Options.parse(
             self.weighting, None, self.max_rounds, "margin", self.loss, self.metric, self.maximize
         )
@@ -177,9 +172,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         if (offset_val is None) != (X_val is None or offset is None):
             raise ValueError("offset_val is needed with both offset and X_val, and only then.")
         if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+            raise ValueError("fit requires y to be passed, but the target y is None.")
         X = _checked(X)
         labels = self._classes(target := column_or_1d(y, warn=True))
         classes = 0 if labels is None else len(labels)
@@ -187,25 +180,20 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"preset must be 'fast' or 'best', got {self.preset!r}.")
         given = given_members(self.estimator, classes, X)
         class_weights = self._class_weights(labels, target)
-        part = partial(labelled_part, labels=labels, class_weights=class_weights)
-        schema = given[0].schema if given else Schema.learn(X)
-        data = Data([X], [part(X, target, sample_weight, offset, 0)], schema, labels)
+        rows = labelled_part(X, target, sample_weight, offset, labels, class_weights)
+        data = Data([X], [rows], given[0].schema if given else Schema.learn(X), labels)
         if X_val is not None:
             data.tables.append(X_val := _checked(X_val))
-            data.parts.append(part(X_val, y_val, sample_weight_val, offset_val, len(target)))
+            rows = labelled_part(X_val, y_val, sample_weight_val, offset_val, labels, class_weights)
+            data.parts.append(replace(rows, X=len(target) + rows.X))
         seed = int(check_random_state(self.random_state).randint(2**30))
-        fold = spare_folds.are_allowed(self)
+        is_free = not given and self.cv is None and self.time_budget is None
+        fold = is_free and fraction == 1 / SPARE_FOLDS and self.preset == "best" and self.refit
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio = self._plan(given, data, options, seed)
+        options = replace(options, verbose=self.verbose)
         model = fit_portfolio(
-            portfolio,
-            data,
-            options,
-            maximize=self.maximize,
-            refit=self.refit,
-            deadline=deadline,
-            n_jobs=self.n_jobs,
-            verbose=self.verbose,
+            portfolio, data, options, self.maximize, self.refit, deadline, self.n_jobs
         )
         weighted = sample_weight is not None and bool(np.ptp(np.asarray(sample_weight)))
         by_class = None if class_weights is None else class_weights.tolist()
@@ -223,7 +211,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         """The members. What they cannot train is refused here."""
         X, schema, classes = data.tables[0], data.schema, data.classes
         loss = parse_objective(getattr(self, "objective", None), options, not (given or classes))
-        monotone = parse_monotone(self.monotone_constraints, X.names, schema, classes)
+        monotone = parse_monotone(self.monotone_constraints, X.names, schema, loss, classes)
         for part in data.everything, *(train for train, _ in data.splits):
             check_labels(loss, part.y)
         task = "multiclass" if classes > 2 else "binary" if classes else "regression"
@@ -239,13 +227,12 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         if given:
             return of_given(given, job, data.labels, seed)
         schema = schema.with_calendar(X, leave_out=np.flatnonzero(monotone).tolist())
-        job = replace(
-            job, schema=schema, monotone=monotone and monotone + (0,) * len(schema.calendar)
-        )
+        monotone = monotone and monotone + (0,) * len(schema.calendar)
+        job = with_start(replace(job, schema=schema, monotone=monotone), data.everything)
         rows = round(np.mean([len(train.y) for train, _ in data.splits]))
         # Under max_rounds, a refit has the rounds that were validated.
         refit_rows = len(data.everything.y) if self.refit and not options.max_rounds else None
-        return of_preset(self.preset, with_start(job, data.everything), rows, refit_rows, seed)
+        return of_preset(self.preset, job, rows, refit_rows, seed)
 
     def _features(self, X: Any, offset: Any) -> Table:
         """The model reads the columns. These checks only word errors as scikit-learn does."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -65,12 +66,9 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
         values, loss = self.predict(X, offset), self.booster_.recipe.objective.loss
         if values.ndim == 1 or loss is None:
             return float(r2_score(y, values, sample_weight=sample_weight))
+        score = partial(d2_pinball_score, y, sample_weight=sample_weight)
         pairs = zip(values.T, loss.parameters, strict=True)
-        return float(
-            np.mean(
-                [d2_pinball_score(y, v, sample_weight=sample_weight, alpha=a) for v, a in pairs]
-            )
-        )
+        return float(np.mean([score(column, alpha=level) for column, level in pairs]))
 
 
 @public

@@ -15,20 +15,17 @@ from ..trees.recipe import Recipe
 from ..trees.registry import plugin_named
 from ..trees.rows import Rows, Split
 from ..trees.schema import Schema
-from ..trees.tables import Table, is_pandas, stacked
-from . import spare_folds, splits
+from ..trees.tables import Table, is_pandas, rows_at, stacked
+from . import splits
 from .copies import comparable, originals, row_hashes
+
+# Spare folds: where "best" is left to itself, it trains more than the one holdout on few rows.
+SPARE_FOLDS = 5  # the first of them is the default holdout
+_FEW_ROWS = range(50, 2001)  # one holdout of these is too small to weigh many members
 
 
 def labelled_part(
-    X: Table,
-    y: Any,
-    sample_weight: Any,
-    offset: Any,
-    first: int,
-    *,
-    labels: Array | None,
-    class_weights: Array | None,
+    X: Table, y: Any, sample_weight: Any, offset: Any, labels: Array | None, by_class: Array | None
 ) -> Rows:
     count, y = X.shape[0], make_targets(y, classes=labels).y
     if y.shape != (count,):
@@ -38,13 +35,13 @@ def labelled_part(
         raise ValueError(f"sample_weight has shape {weight.shape}, but there are {count} rows.")
     if not np.isfinite(weight).all():
         raise ValueError("sample_weight must be finite.")
-    if class_weights is not None:
-        weight = weight * class_weights[y.astype(int)]
+    if by_class is not None:
+        weight = weight * by_class[y.astype(int)]
     if not (weight > 0).any():
         raise ValueError("sample_weight is zero or negative for every row.")
     outputs = 1 if labels is None or len(labels) == 2 else len(labels)
     offsets = None if offset is None else checked_offset(offset, count, outputs)
-    return Rows(first + np.arange(count), y if labels is None else y.astype(int), weight, offsets)
+    return Rows(np.arange(count), y if labels is None else y.astype(int), weight, offsets)
 
 
 @dataclass
@@ -85,8 +82,8 @@ class Data:
         elif groups is None and (cv is None or isinstance(cv, Integral)):
             folds = None if cv is None else int(cv)
             units = originals(matrices[0], rows.y, self.schema.places("category"))
-            if fold and len(np.unique(units[rows.sample_weight > 0])) in spare_folds.ROWS:
-                folds, self.has_spare_folds = spare_folds.FOLDS, True
+            if fold and len(np.unique(units[rows.sample_weight > 0])) in _FEW_ROWS:
+                folds, self.has_spare_folds = SPARE_FOLDS, True
             found = splits.at_random(rows, units, keys[0], self.classes, folds, fraction, seed)
         else:
             cv = splits.group_splitter(cv, fraction, seed)
@@ -110,7 +107,7 @@ class Data:
             offset = part.offset
             if offset is not None and len(recipe.levels) > 1:
                 offset = offset[:, None].repeat(len(recipe.levels), axis=1)
-            return replace(part, X=Rows(X).take(part.X).X, offset=offset).weighted_by()
+            return replace(part, X=rows_at(X, part.X), offset=offset).weighted_by()
 
         pairs = [Split(*map(rows, split)) for split in self.splits]
         return pairs, rows(self.everything) if refit else None

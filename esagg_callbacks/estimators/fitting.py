@@ -21,10 +21,12 @@ from ..model.run import Run
 from ..operations.combining import join_runs
 from ..trees.protocol import Trees
 from ..trees.recipe import Recipe
-from . import spare_folds
 from .data import Data
 from .members import Runner, Trained
 from .portfolio import Portfolio
+
+# Runs this short show noisy labels, for which spare folds matter most and cost least.
+MOST_ROUNDS_FOR_FOLDS = 400
 
 
 def _train_in_time(
@@ -46,48 +48,39 @@ def fit_portfolio(
     portfolio: Portfolio,
     data: Data,
     options: Options,
-    *,
     maximize: bool | None,
     refit: bool,
     deadline: float,
     n_jobs: int | None,
-    verbose: bool,
 ) -> AggregatedBooster:
-    training_deadline, pace = deadline, portfolio.pace
+    training_deadline = deadline
     if refit:
         sizes, rows = [len(train.y) for train, _ in data.splits], len(data.everything.y)
         # Leave the refit its part of the time, and a little more.
-        now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * pace.stretch * rows)
+        now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * portfolio.stretch * rows)
         training_deadline = now + (deadline - now) * share
 
     cancelled: list[bool] = []
-    in_parallel = partial(_in_parallel, n_jobs, verbose, cancelled)
-    given = {
-        "loss": options.loss,
-        "metric": options.metric,
-        "maximize": maximize,
-        "schedule": portfolio.schedule,
-    }
+    in_parallel = partial(_in_parallel, n_jobs, options.verbose, cancelled)
     shares = fold_shares([(train.X, valid.X) for train, valid in data.splits])
-    common: Any = data.labels, given, portfolio.patience, pace, shares, cancelled
+    judges = {"loss": options.loss, "metric": options.metric, "maximize": maximize}
+    given = judges | {"schedule": portfolio.schedule}
+    common: Any = data.labels, given, portfolio, shares, cancelled
     pairs: list[tuple[Runner, Recipe]] = []
     for member in portfolio.members:  # those that can share their rows do
-        alike = (
-            r for r, m in pairs if (m.framework, m.schema) == (member.framework, member.schema)
-        )
+        form = member.framework, member.schema
+        alike = (runner for runner, other in pairs if (other.framework, other.schema) == form)
         pairs.append((next(alike, None) or Runner(*data.rows_for(member, refit), *common), member))
     if pairs[0][1].wrapper and (len(pairs) > 1 or (options.loss and options.loss.function)):
-        # A mismatch shows at once.
-        _joined(
-            [runner.along(member, runner.splits[0], np.ones(1, int), 1) for runner, member in pairs]
-        )
+        first = np.ones(1, int)  # a mismatch shows in the first round
+        _joined([runner.along(member, runner.splits[0], first, 1) for runner, member in pairs])
 
     follow = len(data.splits) > 1 and not data.has_spare_folds
     tasks = [(*pair, training_deadline, k == 0, follow) for k, pair in enumerate(pairs)]
     results = in_parallel(_train_in_time, tasks, "Training")
     trained = [(runner, each) for (runner, _), each in zip(pairs, results, strict=True) if each]
     rounds = np.mean([each.run.recording.rounds[-1] for _, each in trained])
-    if data.has_spare_folds and rounds <= spare_folds.MOST_ROUNDS:
+    if data.has_spare_folds and rounds <= MOST_ROUNDS_FOR_FOLDS:
         results = in_parallel(Runner.followed, trained, "Other folds")
         trained = [(runner, each) for (runner, _), each in zip(trained, results, strict=True)]
     run = _joined([each.run for _, each in trained])
@@ -98,9 +91,8 @@ def fit_portfolio(
 
     paths = zip(trained, run.recording.each_path(), strict=True)
     used = [(each, path) for each, path in paths if weights[path].any()]
-    refits = in_parallel(
-        Runner.refit, [(*each, weights[path], deadline) for each, path in used], "Refitting"
-    )
+    to_refit = [(*each, weights[path], deadline) for each, path in used]
+    refits = in_parallel(Runner.refit, to_refit, "Refitting")
     members: list[Member] = []
     for member, (_, path) in zip(refits, used, strict=True):
         own = np.where(np.isin(np.arange(len(weights)), path), weights, 0)

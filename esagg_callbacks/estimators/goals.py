@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -12,6 +11,8 @@ import numpy as np
 from ..core.checks import Array
 from ..core.loss.losses import Loss, parse_loss
 from ..core.options import Options
+from ..exceptions import UnsupportedError
+from ..trees.columns import NUMBER
 from ..trees.recipe import Recipe
 from ..trees.rows import Rows
 from ..trees.schema import Schema
@@ -60,41 +61,41 @@ def check_labels(objective: Loss | None, y: Array) -> None:
 
 
 def parse_monotone(
-    constraints: Mapping[Any, int] | Sequence[int] | None,
-    names: list[Any] | None,
-    schema: Schema,
-    classes: int,
+    constraints: Any, names: list[Any] | None, schema: Schema, loss: Loss | None, classes: int
 ) -> tuple[int, ...]:
     """-1, 0 or 1 for each column, or nothing if none is constrained."""
     if constraints is None:
         return ()
-    if not hasattr(constraints, "items") and np.shape(constraints) != (schema.count,):
+    is_mapping, signs = hasattr(constraints, "items"), [0] * schema.count
+    if not is_mapping and np.shape(constraints) != (schema.count,):
         raise ValueError(
             f"monotone_constraints must be a dict, or a list for all {schema.count} columns."
         )
-    signs = [0] * schema.count
-    pairs = constraints.items() if hasattr(constraints, "items") else enumerate(constraints)
-    for key, sign in pairs:
-        if hasattr(constraints, "items") and key in (names or []):
-            place = (names or []).index(key)
+    for key, sign in constraints.items() if is_mapping else enumerate(constraints):
+        if is_mapping and names and key in names:
+            place = names.index(key)
         elif isinstance(key, Integral) and 0 <= int(key) < schema.count:
             place = int(key)
         else:
             raise ValueError(f"monotone_constraints names {key!r}, which is not a column of X.")
         if sign not in (-1, 0, 1):
             raise ValueError(f"A monotone constraint must be -1, 0 or 1, got {sign!r} for {key!r}.")
-        if (
-            sign
-            and place in schema.columns
-            and schema.columns[place].kind in ("category", "text", "embedding")
-        ):
+        if sign and schema.columns.get(place, NUMBER).kind in ("category", "text", "embedding"):
             raise ValueError(f"The column {key!r} holds no numbers, so it cannot be monotone.")
         signs[place] = int(sign)
-    if any(signs) and classes > 2:
+    if not any(signs):
+        return ()
+    if classes > 2:
         raise ValueError(
             "monotone_constraints needs two classes: with more, no probability would keep them."
         )
-    return tuple(signs) if any(signs) else ()
+    # The frameworks set such a leaf to a quantile of its rows, whatever the constraints.
+    if loss is not None and loss.name in ("quantile", "absolute_error"):
+        raise UnsupportedError(
+            f"No framework keeps monotone_constraints under the objective {loss}. A 'huber' "
+            "objective with a small threshold comes close to the median."
+        )
+    return tuple(signs)
 
 
 def with_start(job: Recipe, rows: Rows) -> Recipe:
@@ -110,7 +111,6 @@ def with_start(job: Recipe, rows: Rows) -> Recipe:
         rate = (weight @ y) / (weight @ np.exp(offset - offset.max()))
         return replace(job, lift=float(np.log(rate) - offset.max()))
     centre = float(np.median(y)) if abs(y.mean()) > _FAR * y.std() else 0.0
-    lifted = job.needs_offset or (loss is not None and loss.name == "huber")
-    return replace(
-        job, centre=centre, lift=float(np.median(y - centre - offset)) if lifted else None
-    )
+    if job.needs_offset or (loss is not None and loss.name == "huber"):
+        return replace(job, centre=centre, lift=float(np.median(y - centre - offset)))
+    return replace(job, centre=centre)

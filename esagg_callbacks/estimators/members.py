@@ -18,24 +18,16 @@ from ..core.loss.metrics import pooled
 from ..core.loss.scoring import Scoring
 from ..core.loss.targets import encode_labels, join_targets
 from ..exceptions import NotTrainedError
+from ..model import training
 from ..model.member import Member
 from ..model.run import Fold, Run
-from ..model.training import (
-    adopted,
-    as_trained,
-    joined,
-    more_attempts,
-    restored,
-    retrained,
-    runs_of,
-)
 from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
 from ..trees.recipe import Recipe
 from ..trees.registry import plugin_named, trainer_of
 from ..trees.rows import Rows, Split
 from ..trees.trainer import MAX_ROUNDS, Setup
-from .pace import Pace
+from .portfolio import Portfolio
 
 
 @dataclass(frozen=True)
@@ -64,9 +56,8 @@ class Runner:
     splits: Sequence[Split]  # the largest first
     everything: Rows | None  # None: no refit
     labels: Array | None
-    options: dict[str, Any]  # for the callback
-    patience: Patience
-    pace: Pace
+    callback_options: dict[str, Any]
+    portfolio: Portfolio
     shares: list[float]  # of each split in a model that is not refitted
     cancelled: list[bool]  # filled to end the runs in other threads
     binned: dict[Any, Any] = field(default_factory=dict)
@@ -76,26 +67,31 @@ class Runner:
 
     def _run(self, recipe: Recipe, split: Split, rounds: int, threads: int, **options: Any) -> Run:
         """`options` are for the callback."""
-        given, parts, valid = self.options | options, runs_of(recipe), split.valid
+        given, parts = self.callback_options | options, training.runs_of(recipe)
         # The user's loss would see other labels or outputs, or give a custom objective its link.
         if unscored := len(parts) > 1 or bool(recipe.centre or recipe.function):
             given |= {"loss": recipe.loss if recipe.function else None, "metric": None}
         runs = []
         for output, part in enumerate(parts):
-            rows = Split(*(as_trained(part, each, output) for each in split))
+            rows = Split(*(training.as_trained(part, each, output) for each in split))
             stop = given["stop"] and given["stop"].for_one_of(len(parts) - output)
             runs.append(self._fit(part, rows, rounds, threads, given | {"stop": stop}))
-        run = runs[0] if len(runs) == 1 else _side_by_side(runs, recipe, valid)
-        run = run.with_trees(lambda trees: restored(trees, recipe).with_schema(recipe.schema))
+        run = runs[0] if len(runs) == 1 else _side_by_side(runs, recipe, split.valid)
+        run = run.with_trees(
+            lambda trees: training.restored(trees, recipe).with_schema(recipe.schema)
+        )
         if recipe.centre:
             margins = [each.astype(float) + recipe.centre for each in run.recording.margins]
-            targets = replace(run.recording.targets, y=valid.y)
+            targets = replace(run.recording.targets, y=split.valid.y)
             run = replace(run, recording=run.recording.with_rows(margins, targets))
         if len(recipe.levels) > 1:
             run = run.with_link(Link("sorted"))
         if unscored:
-            run = run.rescored(self.options["loss"], self.options["metric"])
+            run = self._rescored(run)
         return run if self.labels is None else self._classified(run, self.labels, recipe)
+
+    def _rescored(self, run: Run) -> Run:
+        return run.rescored(self.callback_options["loss"], self.callback_options["metric"])
 
     def _fit(
         self, recipe: Recipe, split: Split, rounds: int, threads: int, options: dict[str, Any]
@@ -128,9 +124,7 @@ class Runner:
         if planned.wrapper and recipe.labels is not None and len(recipe.labels) == len(labels):
             order = np.argsort(encode_labels(recipe.labels, labels))
             if (np.diff(order) < 0).any():
-                run = run.in_class_order(order).rescored(
-                    self.options["loss"], self.options["metric"]
-                )
+                run = self._rescored(run.in_class_order(order))
         return run.labelled(labels)
 
     def along(self, recipe: Recipe, split: Split, rounds: Array, threads: int) -> Run:
@@ -138,7 +132,7 @@ class Runner:
         options, last = {"schedule": [1, *rounds.tolist()], "stop": None}, int(rounds[-1])
         run = self._run(recipe, split, last, threads, **options)
         if (grown := run.trees.n_rounds) < last:
-            run = self._run(recipe, split, more_attempts(last, grown), threads, **options)
+            run = self._run(recipe, split, training.more_attempts(last, grown), threads, **options)
         nearest = np.searchsorted(run.recording.rounds, rounds, side="right") - 1
         fold = run.paths[0][0]
         fold = fold._replace(prefixes=[fold.prefixes[k] for k in nearest])
@@ -146,21 +140,19 @@ class Runner:
 
     def train(self, recipe: Recipe, threads: int, deadline: float) -> Trained:
         """On the first split, which decides the rounds."""
-        started = time.time()
-        stop = TimedPatience(self.patience.rounds, deadline, growth=self.patience.growth)
+        started, patience = time.time(), self.portfolio.patience
+        stop = TimedPatience(patience.rounds, deadline, growth=patience.growth)
         stop = stop.for_one_of(len(self.splits))
         run = self._run(recipe, self.splits[0], recipe.rounds or MAX_ROUNDS, threads, stop=stop)
         rounds, best = run.recording.rounds, run.recording.scores.argmin()
         seconds = (time.time() - started) / (rounds[-1] * len(self.splits[0].train.y))
-        is_gaining = not self.patience.is_exhausted(rounds[-1] - rounds[best], rounds[best])
+        is_gaining = not patience.is_exhausted(rounds[-1] - rounds[best], rounds[best])
         return Trained(recipe, run, seconds, is_gaining)
 
     def followed(self, trained: Trained, threads: int) -> Trained:
         """With the other splits, along the same rounds so that their margins can be pooled."""
-        recipe, run, *_ = trained
-        others = [
-            self.along(recipe, each, run.recording.rounds, threads) for each in self.splits[1:]
-        ]
+        recipe, run, rounds = trained.recipe, trained.run, trained.run.recording.rounds
+        others = [self.along(recipe, each, rounds, threads) for each in self.splits[1:]]
         return trained._replace(run=_pooled([run, *others], self.shares))
 
     def refit(
@@ -173,19 +165,16 @@ class Runner:
             keep_validated(framework, "has linear trees, whose faults show only on unseen rows")
             return None
         assert rows is not None
-        row_rounds = self.pace.stretch * member.n_rounds * len(rows.y)
+        row_rounds = self.portfolio.stretch * member.n_rounds * len(rows.y)
         seconds = max(trained.seconds_per_row_round * row_rounds, 1e-9)
         if (affordable := (deadline - time.time()) / seconds) < 1:
             keep_validated(framework, "had no time left for its refit")
             return None
-        factor, divisor = self.pace.for_member(
+        factor, divisor = self.portfolio.refit_pace(
             member.n_rounds, member.share, trained.is_gaining, affordable
         )
-        slowed, setup = (
-            trained.recipe.with_rate_times(1 / divisor),
-            Setup(threads, binned=self.binned),
-        )
-        fresh = retrained(member, slowed, rows, factor, setup)
+        slowed = trained.recipe.with_rate_times(1 / divisor)
+        fresh = training.retrained(member, slowed, rows, factor, Setup(threads, binned=self.binned))
         validated = trained.run.recording.take(np.arange(len(valid.y)))
         margins = fresh.replay(fresh.trees.prepare(valid.X, valid.offset), "margin")
         loss = validated.scoring.loss_value(margins, validated.targets)
@@ -193,21 +182,17 @@ class Runner:
             keep_validated(framework, "did worse after its refit on all rows than before")
             return None
         trees = fold.trees.having(fold.trees.recipe.with_rate_times(1 / divisor))
-        return adopted(trees, fresh, len(rows.y))
+        return training.adopted(trees, fresh, len(rows.y))
 
 
 def _side_by_side(runs: list[Run], recipe: Recipe, valid: Rows) -> Run:
     """One run for each quantile, as the outputs of one model."""
-    trees = joined([run.trees for run in runs], recipe)
+    trees = training.joined([run.trees for run in runs], recipe)
     rounds = np.unique(np.concatenate([run.recording.rounds for run in runs])).tolist()
-    prefixes, data = (
-        list(map(trees.prefix, rounds)),
-        trees.prepare(valid.X, as_trained(recipe, valid).offset),
-    )
-    scoring = Scoring(Loss("quantile", recipe.levels), IDENTITY)
-    recording = Recording.of(
-        list(trees.staged(data, prefixes)), rounds, runs[0].recording.targets, scoring
-    )
+    prefixes = list(map(trees.prefix, rounds))
+    data = trees.prepare(valid.X, training.as_trained(recipe, valid).offset)
+    scoring, targets = Scoring(Loss("quantile", recipe.levels), IDENTITY), runs[0].recording.targets
+    recording = Recording.of(list(trees.staged(data, prefixes)), rounds, targets, scoring)
     return Run.of(recording, [Fold(trees, prefixes)])
 
 

@@ -19,10 +19,10 @@ from ..trees.registry import framework_of_model, trainer_of
 from ..trees.schema import Schema
 from ..trees.tables import Table
 from ..trees.trainer import MAX_ROUNDS
-from .pace import Pace
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
 _MANY_ROWS = 10_000
+_MOST_ROUNDS = 4000  # of a refit, that slowing and going on may lead to
 _TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
 _GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
@@ -85,24 +85,34 @@ class Portfolio(NamedTuple):
     members: list[Recipe]
     patience: Patience = AUTO
     schedule: Schedule = Geometric()
-    pace: Pace = Pace()
+    stretch: float = 1.0  # a refit's rounds over the validated ones, for its extra rows
+    slowing: float = 0.0  # a member with all the weight takes this many more steps for each one
+    onward: float = 1.0  # how much further a member goes that was still gaining at its end
+
+    def refit_pace(
+        self, rounds: int, share: float, is_gaining: bool, affordable: float
+    ) -> tuple[float, float]:
+        """The factor on a member's rounds, and the divisor of its rate.
+
+        The time left would allow `affordable` times the stretched rounds, if it were all its own.
+        """
+        limit = max(min(affordable * share, _MOST_ROUNDS / (self.stretch * rounds)), 1)
+        onward = min(self.onward if is_gaining else 1, limit)
+        divisor = min(1 + self.slowing * share, limit / onward)
+        return self.stretch * onward * divisor, divisor
 
 
 def of_preset(preset: str, job: Recipe, rows: int, refit_rows: int | None, seed: int) -> Portfolio:
     """`refit_rows` is None unless a refit follows that is free to take more rounds."""
-    _require_trainable(job)
     if preset == "fast":
         members = _FAST_ON_MANY_ROWS if rows >= _MANY_ROWS else _FAST
     else:
         members = _BEST + [_DEEP, _SAMPLED_FINE] * (rows >= _MANY_ROWS)
-    effort, pace = _EFFORTS[preset], Pace()
-    haste, rounds = 1.0, effort.rounds
-    if refit_rows is not None:
-        # Large steps tell nearly as well which members suit the data, and for how long.
-        haste, rounds = effort.haste, effort.hasty_rounds
-        pace = Pace(
-            stretch_for(refit_rows, rows, TUNED.preset_stretch), effort.slowing, TUNED.onward
-        )
+    effort = _EFFORTS[preset]
+    # Before a refit, large steps tell nearly as well which members suit the data, and for how long.
+    haste, rounds = (effort.haste, effort.hasty_rounds) if refit_rows else (1, effort.rounds)
+    stretch = stretch_for(refit_rows or rows, rows, TUNED.preset_stretch)
+    pace = (stretch, effort.slowing, TUNED.onward) if refit_rows else (1, 0, 1)
     planned: list[Recipe] = []
     for each in members:
         member = replace(job, framework=each.framework, parameters=each.parameters)
@@ -110,11 +120,10 @@ def of_preset(preset: str, job: Recipe, rows: int, refit_rows: int | None, seed:
         with suppress(UnsupportedError):  # a preset does without those that cannot train the job
             planned.append(trainer_of(each.framework).planned(member, seed + len(planned)))
     # Other members make up for what a run would gain from going far past its best round.
-    return Portfolio(planned, Patience(25, growth=0.4), Geometric(1.4), pace)
+    return Portfolio(planned, Patience(25, growth=0.4), Geometric(1.4), *pace)
 
 
 def of_given(given: list[Recipe], job: Recipe, labels: Array | None, seed: int) -> Portfolio:
-    _require_trainable(job)
     planned = []
     for place, each in enumerate(given):
         schema = replace(each.schema, labels=labels)  # they see the user's own
@@ -122,19 +131,9 @@ def of_given(given: list[Recipe], job: Recipe, labels: Array | None, seed: int) 
         try:
             planned.append(trainer_of(each.framework).planned(member, seed + place))
         except UnsupportedError as lack:
-            raise UnsupportedError(
-                f"A {each.framework} member cannot be trained: {lack}."
-            ) from None
+            message = f"A {each.framework} member cannot be trained: {lack}."
+            raise UnsupportedError(message) from None
     return Portfolio(planned)
-
-
-def _require_trainable(job: Recipe) -> None:
-    """The frameworks set such a leaf to a quantile of its rows, whatever the constraints."""
-    if job.monotone and job.loss is not None and job.loss.name in ("quantile", "absolute_error"):
-        raise UnsupportedError(
-            f"No framework keeps monotone_constraints under the objective {job.loss}. A "
-            "'huber' objective with a small threshold comes close to the median."
-        )
 
 
 def _suited(member: Recipe, rows: int) -> Recipe:

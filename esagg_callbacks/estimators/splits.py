@@ -27,22 +27,17 @@ def with_every_class(part: Rows, classes: int) -> Rows:
     """A class that a split left out gets a row of next to no weight, so the columns stay put."""
     absent = np.setdiff1d(np.arange(classes), part.y[part.sample_weight > 0])
     weight = np.full(len(absent), 1e-6 * part.sample_weight.max())
-    return Rows.joined(
-        [part, replace(part.take(np.zeros(len(absent), int)), y=absent, sample_weight=weight)]
-    )
+    added = replace(part.take(np.zeros(len(absent), int)), y=absent, sample_weight=weight)
+    return Rows.joined([part, added])
 
 
 def usable(splits: list[Split]) -> list[Split]:
     """The largest first. A row of negative weight can train, but cannot judge."""
     splits = [Split(train, valid.take(valid.sample_weight > 0)) for train, valid in splits]
-    splits = [
-        Split(train, valid)
-        for train, valid in splits
-        if (train.sample_weight > 0).any() and len(valid.y)
-    ]
+    splits = [each for each in splits if (each.train.sample_weight > 0).any() and len(each.valid.y)]
     if not splits:
         raise ValueError("No split has both training and validation rows with any weight.")
-    return sorted(splits, key=lambda split: -len(split[0].y))
+    return sorted(splits, key=lambda split: -len(split.train.y))
 
 
 def by_splitter(rows: Rows, X: Any, y: Array, cv: Any, groups: Any) -> list[Split]:
@@ -52,9 +47,7 @@ def by_splitter(rows: Rows, X: Any, y: Array, cv: Any, groups: Any) -> list[Spli
     if not parts:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
     if any(len(np.intersect1d(train.X, valid.X)) for train, valid in parts):
-        raise ValueError(
-            "cv puts some rows in both the training and the validation part of a split."
-        )
+        raise ValueError("cv puts some rows in both the training and the validation part.")
     return parts
 
 

@@ -39,10 +39,8 @@ def evidence(
     outputs, width = leaves.values.shape[1:]
     shifts, stored = np.arange(outputs)[:, None] * width, leaves.sums
     slopes = Slopes(scoring, rows.targets, np.full(outputs, np.ptp(leaves.values[0]) + 1e-9))
-    margins, weights = (
-        rows.offset + leaves.intercept[:, None],
-        scoring.loss.row_weights(rows.targets),
-    )
+    margins = rows.offset + leaves.intercept[:, None]
+    weights = scoring.loss.row_weights(rows.targets)
     for step, numbers in enumerate(rows.numbers):
         places, (round, later) = numbers + shifts, divmod(step, leaves.steps_per_round)
         moves = leaves.values[step].take(places)
@@ -66,9 +64,8 @@ def _by_leaf(values: Array | float, places: Array, width: int) -> Array:
 def _compared(round: int, values: Array, stored: Array, sums: Sequence[Array]) -> Evidence:
     gradient, curvature, size, weight, count = sums
     # Frameworks and their releases differ in what they take for the curvature.
-    gaps, shares = zip(
-        *(_distance(stored[0], each) for each in (curvature, size, weight)), strict=True
-    )
+    masses = curvature, size, weight
+    gaps, shares = zip(*(_distance(stored[0], each) for each in masses), strict=True)
     place_gap, share = min(gaps), min(shares[::2], key=lambda each: abs(np.log(each + _TINY)))
     if len(stored) > 1:
         place_gap, share = _distance(stored[1], count)

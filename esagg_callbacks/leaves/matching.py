@@ -37,17 +37,14 @@ def mismatch(
         return None
     is_smooth = recipe.loss is not None and loss.has_derivatives(scoring.link)
     # Under a log link XGBoost, which keeps no counts, has a curvature of its own.
-    tells_mass = trees.stores_weights or (
-        is_smooth and (len(leaves.sums) > 1 or loss.link != "exp")
-    )
+    has_curvature = is_smooth and (len(leaves.sums) > 1 or loss.link != "exp")
+    tells_mass = trees.stores_weights or has_curvature
     if tells_mass and not first and _shows_weights(trees, leaves, rows, scoring, found[0]):
         return "masses"
     if recipe.n_rows not in (None, np.count_nonzero(rows.targets.weight_or_ones)):  # other rows
         return None
-    later, is_comparable = (
-        [each for each in found if each.round],
-        tells_mass and trees.places_exactly,
-    )
+    later = [each for each in found if each.round]
+    is_comparable = tells_mass and trees.places_exactly
     if is_comparable and _masses_differ(found, 5 if "parameters" in recipe.unknown else 3.5):
         return "masses"
     if is_comparable and later and all(each.place_gap < EXACT for each in later):
@@ -57,13 +54,15 @@ def mismatch(
         gaps = (each.inner_step_gap for each in later if each.inner_step_gap >= 0)
         if min(each.mass_gap for each in later) > EXACT or (is_newton and next(gaps, 0) > EXACT):
             return "steps"
-    noise = [
-        max(min(e.place_gap, 2) * trees.places_exactly, 1 / max(e.share, 0.02) - 1) for e in found
-    ]
-    shares = [e.unexplained * (e.step_gap > 3 + 6 * n) for e, n in zip(found, noise, strict=True)]
+    shares = [each.unexplained * _is_beyond_noise(each, trees.places_exactly) for each in found]
     # Under other losses a step has little more than the sign of its gradient.
     differ = max(shares) > 0.5 if is_smooth else np.median(shares) > 0.8 and not loss.traits.pairs
     return "steps" if differ else None
+
+
+def _is_beyond_noise(found: Evidence, places_exactly: bool) -> bool:
+    noise = max(min(found.place_gap, 2) * places_exactly, 1 / max(found.share, 0.02) - 1)
+    return found.step_gap > 3 + 6 * noise
 
 
 def _masses_differ(found: list[Evidence], limit: float) -> bool:
@@ -86,10 +85,8 @@ def _shows_weights(
     if counts:
         return not np.allclose(mass / mass.sum(), counts[0] / counts[0].sum(), 1e-3, 0)
     # Sampling by gradient reweights the rows too, but leaves their total as it was.
-    is_total_kept = abs(found.share - 1) < 6 * np.sqrt(
-        np.clip(found.place_gap, 0.1, 4) / len(rows.targets)
-    )
-    if "parameters" in trees.recipe.unknown and is_total_kept:
+    noise = np.sqrt(np.clip(found.place_gap, 0.1, 4) / len(rows.targets))
+    if "parameters" in trees.recipe.unknown and abs(found.share - 1) < 6 * noise:
         return False
     p = sigmoid(leaves.intercept[0])
     units = mass / (1 if is_fixed else p * (1 - p))

@@ -138,11 +138,8 @@ def with_more_rows(ground: Ground, rows: LeafRows, values: Array) -> Array:
     level = np.take_along_axis(values[first], places, axis=1).mean(axis=1, keepdims=True)
     values[first] -= level
     start, pooled = ground.leaves.intercept + level[:, 0], ground.scoring.loss.traits.on_classes
-    with ground.walking("First path", len(values), start, seen, rows) as (
-        trained,
-        extended,
-        advance,
-    ):
+    walking = ground.walking("First path", len(values), start, seen, rows)
+    with walking as (trained, extended, advance):
         for step in range(first, len(values)):
             old, sums = values[step].copy(), (trained.sums(step), extended.sums(step))
             curvature = sums[0][1]

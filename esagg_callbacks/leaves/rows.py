@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -62,11 +62,7 @@ class LeafRows(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        leaves: Leaves[Trees],
-        sets: Sequence[Reading[Trees]],
-        memory_limit: int,
-        seed: int | None,
+        cls, leaves: Leaves[Trees], sets: Sequence[Reading[Trees]], memory_limit: int, seed: int
     ) -> LeafRows:
         """Of all rows, or of as large a sample as the limit allows."""
         steps, trees, _ = leaves.depths.shape
@@ -129,9 +125,7 @@ class Walk:
         size = -(-count // min(blocks, count // 2048 + 1))
         parts = [rows.take(slice(first, first + size)) for first in range(0, count, size)]
         self._blocks = [_Block(p, Slopes(scoring, p.targets, spread), start, width) for p in parts]
-        self._map: Callable[..., Iterator[Array]] = (
-            threads.map if threads and len(parts) > 1 else map
-        )
+        self._map: Any = threads.map if threads and len(parts) > 1 else map
         self._move = np.zeros((len(start), width))
         self._curvatures: dict[int | None, Array] = {}
         first = self._blocks[0]
@@ -149,11 +143,9 @@ class Walk:
         return total[0], total[1] if known is None else known
 
     def bounded(self, move: Array) -> Array:
-        return (
-            move
-            if self._is_quadratic
-            else np.minimum(np.maximum(move, -self._longest), self._longest)
-        )
+        if self._is_quadratic:
+            return move
+        return np.minimum(np.maximum(move, -self._longest), self._longest)
 
     def move(self, values: Array) -> None:
         """Add to the leaves that `sums` was last asked about. One follows each `sums`."""

@@ -105,17 +105,13 @@ class AggregatedBooster:
         self.members, self.blend, self.origin = tuple(members), blend, origin
         self.rounds, self.weights = np.array(rounds), np.array(weights, dtype=float)
         self.rounds.flags.writeable = self.weights.flags.writeable = False
-        recipe = [member.trees.recipe for member in members]
-        self.recipe = next((f for f in recipe if f.labels is not None), recipe[0])
+        recipes = [member.trees.recipe for member in members]
+        self.recipe = next((each for each in recipes if each.labels is not None), recipes[0])
         objective = self.recipe.objective
         if blend == "vote" and objective.task not in CLASSIFICATION:
-            raise ValueError(
-                f"blend='vote' needs a classifier, not the objective {objective.name!r}."
-            )
-        self._is_one_sum = blend == "margin" or (blend, objective.link.name) == (
-            "response",
-            "identity",
-        )
+            raise ValueError(f"blend='vote' needs a classifier, not {objective.name!r}.")
+        is_linear = blend == "response" and objective.link.name == "identity"
+        self._is_one_sum = blend == "margin" or is_linear
         vars(self).pop("_native_parts", None)
 
     def contents(self) -> Contents:
@@ -209,9 +205,8 @@ class AggregatedBooster:
         (3,)
         """
         if not self._is_one_sum:
-            parts = [
-                m.share * m.replay(m.trees.prepare(X, offset), self.blend) for m in self.members
-            ]
+            pairs = ((member, member.trees.prepare(X, offset)) for member in self.members)
+            parts = [member.share * member.replay(data, self.blend) for member, data in pairs]
         elif len(self._native_parts) == 1:
             return self._native_parts[0][0].predict(X, offset, raw)
         else:
@@ -221,9 +216,7 @@ class AggregatedBooster:
     def _require_classifier(self, method: str) -> None:
         if self.recipe.classes is None:
             name = self.recipe.objective.name
-            raise ValueError(
-                f"{method} needs a classifier, not the objective {name!r}. Use predict."
-            )
+            raise ValueError(f"{method} needs a classifier, not {name!r}. Use predict.")
 
     @documented
     def predict_proba(self, X: Features, *, offset: ArrayLike | None = None) -> Array:
@@ -320,10 +313,10 @@ class AggregatedBooster:
 
     def _folded(self) -> Trees:
         self._require_one_sum()
+        if len(self._native_parts) == 1:
+            return self._native_parts[0][0]
         try:
-            return (
-                self._native_parts[0][0] if len(self._native_parts) == 1 else _merge(self.members)
-            )
+            return _merge(self.members)
         except ValueError as error:
             raise UnsupportedError(
                 f"The members cannot be merged into one native model: {error}. "
@@ -369,9 +362,8 @@ class AggregatedBooster:
         template = max(self.members, key=lambda member: member.share).tapered
         template = template.with_labels(self.recipe.labels)
         X, offset = as_table(X), 0 if self.recipe.needs_offset else None
-        trees, fidelity = train_student(
-            template, X, self.predict(X, raw=True, offset=offset), max_rounds, random_state
-        )
+        margins = self.predict(X, raw=True, offset=offset)
+        trees, fidelity = train_student(template, X, margins, max_rounds, random_state)
         member = Member(trees, [Prefix(trees.n_rounds)], np.ones(1), is_tapered=True)
         return assemble(Contents([member], fidelity=fidelity))
 
@@ -446,11 +438,8 @@ class AggregatedBooster:
         return archive.load(path, KIND, max_bytes, lambda *parts: assemble(decode(*parts)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": VERSION,
-            "content": to_bytes(self.contents()),
-            "n_threads": self.n_threads,
-        }
+        content = to_bytes(self.contents())
+        return {"version": VERSION, "content": content, "n_threads": self.n_threads}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._assemble(from_bytes(checked_state(state)["content"]))
@@ -491,10 +480,8 @@ def from_run(run: Run, options: Options, weights: Array | None = None) -> Aggreg
     if (visible := recording.public()) is not None:
         blends = [Weighted(recording, weights, options, 1.0, run.trees_used)]
         origin = Origin(blends, [run], visible.select(np.flatnonzero(shown)), origin.test_blend)
-    members = [member for member, _ in parts]
-    return assemble(
-        Contents(members, options.blend, recording.rounds[shown], weights[shown]), origin
-    )
+    members, rounds = [member for member, _ in parts], recording.rounds[shown]
+    return assemble(Contents(members, options.blend, rounds, weights[shown]), origin)
 
 
 def _merge(members: Sequence[Member]) -> Trees:

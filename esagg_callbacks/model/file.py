@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import archive
-from ..core.checks import Array, positive_int, shares
+from ..core.checks import positive_int, shares
 from ..core.options import Blend, Options
 from ..trees.protocol import Prefix
 from ..trees.recipe import Recipe
@@ -60,7 +60,8 @@ def encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dic
         else:  # these blends replay each checkpoint, so the trees stay as they were trained
             trees = member.trees.scaled(np.ones(member.rounds[-1] if whole else member.n_rounds))
             entry["gains"] = [prefix.gain for prefix in member.prefixes]
-            entry["scales"] = [_listed(prefix.scales) for prefix in member.prefixes]
+            scales = (prefix.scales for prefix in member.prefixes)
+            entry["scales"] = [None if each is None else each.tolist() for each in scales]
         entry["recipe"], files[entry["file"]] = trees.recipe.to_json(), trees.to_bytes()
         entries.append(entry)
     manifest = {
@@ -74,29 +75,22 @@ def encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dic
     return manifest, files
 
 
-def _listed(values: Array | None) -> list[Any] | None:
-    return None if values is None else values.tolist()
-
-
 def decode(manifest: dict[str, Any], files: dict[str, bytes]) -> Contents:
     blend = Options(blend=manifest["blend"]).blend
     members, manifest = [], upgrade_manifest(manifest, files)
     schemas = [Schema.from_json(saved) for saved in manifest["schemas"]]
     for entry in manifest["members"]:
         kind = plugin_named(entry["framework"]).Trees
-        trees = kind.from_bytes(
-            files[entry["file"]], Recipe.from_json(entry["recipe"], schemas[entry["schema"]])
-        )
+        recipe = Recipe.from_json(entry["recipe"], schemas[entry["schema"]])
+        trees = kind.from_bytes(files[entry["file"]], recipe)
         count = len(entry["rounds"])
         gains, scales = entry.get("gains", [1.0] * count), entry.get("scales", [None] * count)
         prefixes = [
             Prefix(positive_int("Each round", rounds), gain, scale and np.array(scale))
             for rounds, gain, scale in zip(entry["rounds"], gains, scales, strict=True)
         ]
-        shares("weights", entry["weights"], count)
-        member = Member(
-            trees, prefixes, np.array(entry["weights"]), is_tapered="gains" not in entry
-        )
+        shares("weights", weights := np.array(entry["weights"]), count)
+        member = Member(trees, prefixes, weights, is_tapered="gains" not in entry)
         if member.n_rounds > trees.n_rounds:
             raise ValueError(f"it is damaged: {entry['file']} has too few rounds")
         members.append(member)

@@ -92,12 +92,8 @@ def _recipe(own: Recipe, objective: Objective, facts: dict[str, Any]) -> Recipe:
     if own.framework == "lightgbm" and facts.get("boosting"):
         known["parameters"] = {**own.parameters, "boosting": facts["boosting"]}
     weights = objective.loss and objective.loss.class_weights
-    if (
-        weights
-        and own.loss
-        and not own.loss.class_weights
-        and own.parameters.get("is_unbalance") != "1"
-    ):
+    is_told = not own.loss or own.loss.class_weights or own.parameters.get("is_unbalance") == "1"
+    if weights and not is_told:
         known["class_weights"] = list(weights)
     loss = None if objective.name == "custom" else own.loss
     recipe = replace(own, objective=objective, loss=loss, outputs=facts["outputs"])

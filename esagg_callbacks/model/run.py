@@ -68,10 +68,8 @@ class Run:
         recipe = self.trees.recipe
         if recipe.objective.task not in ("binary", "multiclass"):
             return self
-        if max(recipe.outputs, 2) != len(labels):
-            raise ValueError(
-                f"The model has {max(recipe.outputs, 2)} classes, but y has {len(labels)}."
-            )
+        if (classes := max(recipe.outputs, 2)) != len(labels):
+            raise ValueError(f"The model has {classes} classes, but y has {len(labels)}.")
         recording = self.recording.having(classes=labels)
         return Run(recording, self.with_trees(lambda trees: trees.with_labels(labels)).paths)
 

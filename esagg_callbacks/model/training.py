@@ -86,10 +86,9 @@ def retrained(
 ) -> Member:
     """New trees under the member's taper, whose own rounds come later by the factor `stretch`."""
     first, used = recipe.inherited, member.weights > 0
-    rounds = np.where(
-        member.rounds > first, first + stretch * (member.rounds - first), member.rounds
-    )
-    rounds = rounds[used].round().astype(int).clip(1, most_rounds or None)
+    own = member.rounds[used] - first
+    rounds = (first + np.where(own > 0, stretch * own, own)).round().astype(int)
+    rounds = rounds.clip(1, most_rounds or None)
     last = max(int(rounds[-1]), first + 1)
     earlier = [min(k, first + int((k - first) / stretch)) for k in range(last)]
     schedules = {name: [at_round(v, k) for k in earlier] for name, v in recipe.schedules.items()}

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ..core.checks import flat_column
 from ..core.loss.losses import Loss
 from ..core.loss.scoring import Objective, Scoring
 from ..core.loss.slopes import require_slopes
@@ -73,12 +74,9 @@ def _scoring(train: Reading[Trees], recipe: Recipe, given: Loss | None) -> Scori
     """By the loss that the trees were grown on, for which the user's stands in if need be."""
     objective = recipe.objective.with_loss(recipe.loss or given, recipe.outputs)
     assert objective.loss is not None
-    margins = np.zeros(
-        (len(train.targets), recipe.outputs) if recipe.outputs > 1 else len(train.targets)
-    )
-    return Scoring.tried(
-        trained_loss(train, objective.loss), objective.link, None, margins, train.targets
-    )
+    margins = flat_column(np.zeros((len(train.targets), recipe.outputs)))
+    loss = trained_loss(train, objective.loss)
+    return Scoring.tried(loss, objective.link, None, margins, train.targets)
 
 
 def _refuse_overlap(rows: LeafRows, steps: int, width: int) -> None:

@@ -152,15 +152,14 @@ def _require_same(what: str, values: Sequence[Any], remedy: str = "") -> None:
             raise ValueError(f"The models differ in their {what}: {values[0]} and {value}.{remedy}")
 
 
-def _check_alike(recipe: Sequence[Recipe]) -> None:
-    _require_same("link", [str(f.objective.link) for f in recipe])
-    _require_same("number of outputs", [f.outputs for f in recipe])
-    _require_same("use of an offset", [f.needs_offset for f in recipe])
-    named = [f.labels.tolist() for f in recipe if f.labels is not None]
-    # A model whose classes are only numbered is taken to number them in sorted order.
-    _require_same(
-        "class order", [*named, sorted(named[0])] if 0 < len(named) < len(recipe) else named
-    )
+def _check_alike(recipes: Sequence[Recipe]) -> None:
+    _require_same("link", [str(each.objective.link) for each in recipes])
+    _require_same("number of outputs", [each.outputs for each in recipes])
+    _require_same("use of an offset", [each.needs_offset for each in recipes])
+    named = [each.labels.tolist() for each in recipes if each.labels is not None]
+    if 0 < len(named) < len(recipes):  # classes that are only numbered are taken to be sorted
+        named.append(sorted(named[0]))
+    _require_same("class order", named)
 
 
 def join_runs(runs: Sequence[Run], loss: Loss | None, metric: Metric | None) -> Run:
@@ -178,15 +177,12 @@ def join_runs(runs: Sequence[Run], loss: Loss | None, metric: Metric | None) -> 
     if loss is None:
         losses = [recording.scoring.loss for recording in recordings]
         _require_same("loss", [str(each) for each in losses], " Choose one with loss=.")
-        weights = [
-            np.round(np.divide(w := each.class_weights or 1, np.max(w)), 3).tolist()
-            for each in losses
-        ]
+        given = [each.class_weights or 1 for each in losses]
+        weights = [np.round(np.divide(each, np.max(each)), 3).tolist() for each in given]
         _require_same("class weights", weights, " Choose a loss with loss=.")
     if metric is None and (metrics := [r.scoring.metric for r in recordings if r.scoring.metric]):
-        _require_same(
-            "metric", [each.name.lower() for each in metrics], " Choose one with metric=."
-        )
+        names = [each.name.lower() for each in metrics]
+        _require_same("metric", names, " Choose one with metric=.")
         metric = metrics[0]
     parts = loss or first.scoring.loss, first.scoring.link, metric
     scoring = Scoring.checked(*parts, first.margins[0], first.targets)

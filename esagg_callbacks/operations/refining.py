@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..core.checkpoints.base import Checkpoints
-from ..core.checks import Array, Features
+from ..core.checks import Features
 from ..core.docstrings import documented
 from ..core.loss.losses import LossLike
 from ..core.loss.metrics import MetricLike
@@ -43,8 +41,6 @@ def refine(
     ----------
     model : an AggregatedBooster, or a fitted booster or scikit-learn wrapper
         It is not changed. Of an aggregate, the whole run's trees are used while they are in memory.
-    train, valid : (X, y), (X, y, sample_weight), a Rows, or a Dataset, DMatrix or Pool
-        The rows that it was trained on, and held-out rows, which give only the weights.
     memory_limit
         Bytes of leaf numbers, one or two for each row and tree. Beyond it, rows are sampled.
     random_state
@@ -62,33 +58,20 @@ def refine(
     >>> [row["path"] for row in refined.report().paths]
     ['training run', 'second path']
     """
-    options = Options.parse(
-        "auto", None, max_rounds, "margin", loss, metric, maximize, None, memory_limit
-    )
-    options = replace(options, seed=seed_from(random_state), verbose=verbose)
+    options = Options.parse(loss=loss, metric=metric, maximize=maximize, memory_limit=memory_limit)
+    options = options.for_paths(max_rounds, random_state, verbose)
     source, sources = sources_of(held_by(model), split_of(train, valid), options)
     parts, recording, weights = settle(sources, second_path, options)
     members = [part.blend(own) for part, own in parts]
-    sizes = [member.n_trees / member.n_rounds for member in members]
-    count = partial(_trees_used, recording, float(np.mean(sizes)))
-    tests = None
+    per_round = np.mean([member.n_trees / member.n_rounds for member in members])
+    weighted = Weighted(
+        recording, weights, options, 1.0, lambda each: round(per_round * recording.cost_of(each))
+    )
+    tests: Any = None
     if all(part.source.test_rows is not None for part, _ in parts):
         tests = sum(
             member.share * next(member.trees.cumulative(part.source.test_rows, [member.n_rounds]))
             for member, (part, _) in zip(members, parts, strict=True)
         )
-    origin = Origin(
-        [Weighted(recording, weights, options, 1.0, count)],
-        recording=recording,
-        test_blend=None if tests is None else np.asarray(tests),
-        unrefined=source.origin.unrefined or source,
-    )
+    origin = Origin([weighted], (), recording, tests, unrefined=source.origin.unrefined or source)
     return assemble(Contents(members, "margin", recording.costs, weights), origin)
-
-
-def _trees_used(recording: Checkpoints, per_round: float, weights: Array) -> int:
-    return round(per_round * recording.cost_of(weights))
-
-
-def seed_from(random_state: int | None) -> int:
-    return int(np.random.default_rng(random_state).integers(2**32))

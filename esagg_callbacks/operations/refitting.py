@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from ..model.member import Member
 from ..trees.protocol import Prefix, Trees
 from ..trees.rows import Rows
 from ..trees.trainer import Setup
-from .refining import seed_from
 from .settling import settle
 from .sources import Source, held_by, sources_of, split_of
 
@@ -65,8 +65,6 @@ def refit(
     ----------
     model : an AggregatedBooster, or a fitted booster or scikit-learn wrapper
         It is not changed.
-    train, valid : (X, y), (X, y, sample_weight), a Rows, or a Dataset, DMatrix or Pool
-        The rows that it was trained on, and the held-out rows.
     new_trees
         Also train the same parameters on all rows, and average the two. That doubles the trees.
     memory_limit
@@ -86,26 +84,22 @@ def refit(
     >>> final.n_trees <= booster.num_trees()
     True
     """
-    options = Options.parse(
-        "auto", None, max_rounds, "margin", loss, metric, maximize, None, memory_limit
-    )
-    options = replace(options, seed=seed_from(random_state), verbose=verbose)
+    options = Options.parse(loss=loss, metric=metric, maximize=maximize, memory_limit=memory_limit)
+    options = options.for_paths(max_rounds, random_state, verbose)
     if isinstance(model := held_by(model), AggregatedBooster) and model.origin.unrefined:
         told = model.origin.blends[0].options  # begin with the run, and judge as `refine` did
-        options = replace(
-            options, loss=options.loss or told.loss, metric=options.metric or told.metric
-        )
-        if not new_trees and options.max_rounds is None:
-            options = replace(options, max_rounds=told.max_rounds)
+        kept: Any = {"loss": options.loss or told.loss, "metric": options.metric or told.metric}
+        budget = max_rounds if new_trees else max_rounds or told.max_rounds
+        options = replace(options, max_rounds=budget, **kept)
         model = model.origin.unrefined
     model, sources = sources_of(model, split_of(train, valid), options)
     _require_joinable(sources[0])
-    if new_trees and (budget := options.max_rounds) is not None:
-        if budget < 2 * len(sources):
+    if new_trees and max_rounds is not None:
+        if max_rounds < 2 * len(sources):
             raise ValueError(
                 "max_rounds must allow two rounds for each member, or new_trees=False."
             )
-        options = replace(options, max_rounds=(budget + 1) // 2)
+        options = replace(options, max_rounds=(max_rounds + 1) // 2)
     most_rounds = max_rounds and max_rounds // 2 // len(sources)
     for source in sources if new_trees else ():
         _require_parameters(source)
@@ -144,9 +138,8 @@ def _require_parameters(source: Source) -> None:
         return
     elif recipe.parameters and recipe.intact is None:
         # What may be mere defaults counts if it grows the model's own trees again.
-        again = training.train(
-            recipe, source.train.for_training(), trees.n_rounds, Setup(trees.threads)
-        )
+        rows, setup = source.train.for_training(), Setup(trees.threads)
+        again = training.train(recipe, rows, trees.n_rounds, setup)
         ours = next(trees.cumulative(valid, [trees.n_rounds]))
         theirs = next(trees.adopting(again).cumulative(valid, [trees.n_rounds]))
         if np.allclose(ours, theirs, 1e-4, 1e-4 * ours.std()):
@@ -166,9 +159,8 @@ def _afresh(source: Source, most_rounds: int | None) -> Member:
     """Inherited trees stay as they are, and the new ones go on from them."""
     trees, member = source.member.trees, source.original
     rows = Rows.joined([source.train.for_training(), source.valid.for_training()])
-    inherited = min(
-        trees.recipe.inherited, min(member.n_rounds, most_rounds or member.n_rounds) - 1
-    )
+    rounds = min(member.n_rounds, most_rounds or member.n_rounds)
+    inherited = min(trees.recipe.inherited, rounds - 1)
     setup = Setup(trees.threads, trees.scaled(np.ones(inherited)).export() if inherited else None)
     stretch = stretch_for(len(rows.y), len(source.train.targets), TUNED.stretch)
     recipe = replace(trees.recipe, inherited=inherited)

@@ -177,9 +177,8 @@ def replay(
         usable = logged_scores is not None and not scoring.replaced(metric)
         values = np.array(logged_scores) if usable else scores(scoring)
         best = int(np.nan_to_num(values, nan=np.inf).argmin()) + 1
-        if other := scoring.instead_of_collapse(
-            best, total, rows.targets if rows.is_whole else None
-        ):
+        targets = rows.targets if rows.is_whole else None
+        if other := scoring.instead_of_collapse(best, total, targets):
             scoring, values = other, scores(other)
     capacity = capacity_within(options.memory_limit, row_bytes * rows.most_rows)
     rounds = plan_rounds(options.schedule, values.tolist(), capacity, patience)

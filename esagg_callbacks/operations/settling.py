@@ -44,9 +44,8 @@ class Walked:
                 own[:steps] = with_more_rows(self.ground, rows, gain * own[:steps]) / gain
             values += own * leaves.factors(run.share * run.taper)
         if len(used := np.flatnonzero(second)):
-            path = (
-                self.values if rows is None else self.path(self.ground, rows, int(used[-1]) + 1)[1]
-            )
+            count = int(used[-1]) + 1
+            path = self.values if rows is None else self.path(self.ground, rows, count)[1]
             values += np.tensordot(second[used], path[used], 1)
         rounds, places = np.unique(self.recording.costs[weights > 0], return_inverse=True)
         trees = leaves.model(values, int(rounds[-1])).with_threads(member.trees.threads)

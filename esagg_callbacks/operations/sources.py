@@ -73,7 +73,7 @@ def sources_of(
         raise ValueError("max_rounds must allow at least one round for each member.")
     folds = [fold for run in model.origin.runs for path in run.paths for fold in path]
     tests = {id(prefix): fold.test_rows for fold in folds for prefix in fold.prefixes}
-    sources: list[Source] = []
+    sources, scoring = [], None  # the first member's serves all
     for original, (train, valid) in zip(model.members, readings, strict=True):
         if any(not each.difference_from(valid.targets) for each in model.origin.learned):
             raise ValueError(
@@ -83,12 +83,7 @@ def sources_of(
         trees = original.trees.having(train.trees.recipe, objective=original.trees.recipe.objective)
         member = _with_checkpoints(original, trees)
         margins = list(trees.staged(valid.data, member.prefixes))
-        scoring = (
-            sources[0].first.scoring
-            if sources
-            else _scoring(model, trees, train, valid, margins[0], options)
-        )
-        require_slopes(scoring)
+        scoring = scoring or _scoring(model, trees, train, valid, margins[0], options)
         first = Recording.of(margins, member.rounds, valid.targets, scoring)
         first, test = first.having(classes=model.recipe.labels), tests.get(id(original.prefixes[0]))
         sources.append(Source(member, original, train, valid, first, test))
@@ -112,7 +107,13 @@ def _require_free_leaves(trees: Trees) -> None:
         raise UnsupportedError(
             "The leaves of linear trees (linear_tree) cannot be re-estimated. Use aggregate."
         )
-    if lost := [*trees.recipe.refused, *["monotone_constraints"] * any(trees.monotone())]:
+    if "monotone" in trees.recipe.unknown and any(trees.monotone()):
+        raise UnsupportedError(
+            "This model's trees look monotone in a feature, and its file does not say whether it "
+            "had monotone_constraints, which new leaves would not keep. Pass the model as it was "
+            "trained, or use aggregate."
+        )
+    if lost := [*trees.recipe.refused, *["monotone_constraints"] * any(trees.recipe.monotone)]:
         raise UnsupportedError(
             f"New leaves would not keep this model's {' and '.join(lost)}. Use aggregate, which "
             "keeps all of a model's training."
@@ -144,10 +145,8 @@ def _require_complete(name: str, reading: Partition) -> None:
         counts = partial(targets.class_counts, max(recipe.outputs, 2))
         ratio = targets.weight / np.asarray(recipe.class_factors(counts))[targets.y.astype(int)]
         if np.allclose(ratio, ratio[0], atol=0):
-            reading.targets, reading.rows = (
-                replace(targets, weight=None),
-                replace(rows, sample_weight=None),
-            )
+            reading.targets = replace(targets, weight=None)
+            reading.rows = replace(rows, sample_weight=None)
 
 
 def _aggregated(valid: Partition, options: Options) -> AggregatedBooster:
@@ -186,12 +185,12 @@ def _scoring(
         old = known.scoring if is_same else known.scoring.for_other_rows()
         loss, metric = options.loss or old.loss, metric or old.metric
     else:
-        objective = objective.with_loss(
-            options.loss or objective.loss or trees.recipe.loss, trees.recipe.outputs
-        )
+        named = options.loss or objective.loss or trees.recipe.loss
+        objective = objective.with_loss(named, trees.recipe.outputs)
         assert objective.loss is not None
         loss, metric = objective.loss, options.followed(trees.trained_metric, True)[0]
     if options.loss is None and loss.traits.on_classes:
         own = trained_loss(train, trees.recipe.loss or Loss(loss.name, loss.parameters))
         loss = replace(loss, class_weights=own.class_weights, output_weights=own.output_weights)
-    return Scoring.checked(loss, objective.link, metric, margins, targets)
+    require_slopes(scoring := Scoring.checked(loss, objective.link, metric, margins, targets))
+    return scoring

@@ -63,9 +63,8 @@ def decode_recording(
     margins, targets = arrays["predictions"], Targets(arrays["y"], *map(arrays.get, _TARGETS[1:]))
     scoring = Scoring(loss, Link(**manifest["link"]), metric)
     if len(margins):  # without the metric, which may be one that did not survive pickling
-        scoring = replace(
-            Scoring.tried(loss, scoring.link, None, margins[0], targets), metric=metric
-        )
+        tried = Scoring.tried(loss, scoring.link, None, margins[0], targets)
+        scoring = replace(tried, metric=metric)
     return Checkpoints(margins, arrays["rounds"], targets, scoring).having(
         classes=manifest["classes"] and np.array(manifest["classes"]),
         tests=list(arrays["test_predictions"]) if "test_predictions" in arrays else None,
@@ -76,14 +75,9 @@ def decode_recording(
 def scoring_state(scoring: Scoring) -> dict[str, Any]:
     """For a pickle, which unlike a file may hold the user's functions."""
     loss, metric = scoring.loss, scoring.metric
+    weights = loss.class_weights, loss.output_weights
     return {
-        "loss": (
-            loss.name,
-            loss.parameters,
-            loss.class_weights,
-            loss.output_weights,
-            loss.function,
-        ),
+        "loss": (loss.name, loss.parameters, *weights, loss.function),
         "metric": metric and (metric.name, metric.maximize, metric.source, metric.stands_for_loss),
     }
 

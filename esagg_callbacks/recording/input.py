@@ -23,9 +23,7 @@ def are_numbered(labels: Array, predictions: Any) -> bool:
 
 
 def as_checkpoints(values: Any, name: str) -> list[Array]:
-    rows = [
-        flat_column(row) for row in (values if isinstance(values, list) else np.asarray(values))
-    ]
+    rows = list(map(flat_column, values if isinstance(values, list) else np.asarray(values)))
     if not rows or any(row.ndim not in (1, 2) for row in rows):
         raise ValueError(f"{name} must have shape (checkpoints, rows[, classes]).")
     return [row if row.dtype.kind == "f" else row.astype(float) for row in rows]

@@ -83,28 +83,20 @@ class Recording(Checkpoints):
         self._hold([], [], targets, scoring)
         self.raw, self.progress = raw, Progress(parse_stop(stop))
         if predictions is not None:
-            margins = as_checkpoints(predictions, "predictions")
-            tests = (
-                None
-                if test_predictions is None
-                else as_checkpoints(test_predictions, "test_predictions")
-            )
+            margins, tests = as_checkpoints(predictions, "predictions"), None
+            if test_predictions is not None:
+                tests = as_checkpoints(test_predictions, "test_predictions")
             self._extend(margins, np.arange(1, len(margins) + 1) if steps is None else steps, tests)
 
-    def _hold(
-        self, margins: Sequence[Array], steps: Any, targets: Targets, scoring: Scoring
-    ) -> None:
+    def _hold(self, margins: list[Array], steps: Any, targets: Targets, scoring: Scoring) -> None:
         steps = np.asarray(steps)
         counted = steps.dtype.kind in "iu" and (np.diff(steps, prepend=0) > 0).all()
-        super().__init__(
-            margins, steps if counted else np.arange(1, len(steps) + 1), targets, scoring
-        )
+        rounds = steps if counted else np.arange(1, len(steps) + 1)
+        super().__init__(margins, rounds, targets, scoring)
         self.steps = steps
 
     @classmethod
-    def of(
-        cls, margins: Sequence[Array], steps: Any, targets: Targets, scoring: Scoring
-    ) -> Recording:
+    def of(cls, margins: list[Array], steps: Any, targets: Targets, scoring: Scoring) -> Recording:
         """A recording of parts that have been checked already."""
         recording = cls.__new__(cls)
         recording._hold(margins, steps, targets, scoring)
@@ -302,9 +294,8 @@ class Recording(Checkpoints):
         >>> diagnoses = model.recording.report().diagnoses
         """
         options = self._options(weighting, start, None)
-        return Report(
-            [Weighted(self, options.weights(self), options)], y_test, sample_weight, group
-        )
+        weighted = Weighted(self, options.weights(self), options)
+        return Report([weighted], y_test, sample_weight, group)
 
     def save(self, path: archive.PathLike) -> None:
         """Write one file of arrays and JSON. It holds the validation labels.
@@ -349,9 +340,8 @@ class Recording(Checkpoints):
         """
         options = Options.parse(loss=loss, metric=metric, maximize=maximize)
         recording = cls.__new__(cls)
-        archive.load(
-            path, "recording", max_bytes, partial(recording._restore, options.loss, options.metric)
-        )
+        restore = partial(recording._restore, options.loss, options.metric)
+        archive.load(path, "recording", max_bytes, restore)
         return recording
 
     def _restore(

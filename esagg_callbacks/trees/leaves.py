@@ -96,13 +96,11 @@ class Leaves(Generic[Model]):
         """Of the leaves that the rows are in, as (steps, outputs or 1, rows)."""
         trees = np.arange(start * self._trees_per_round, stop * self._trees_per_round)
         theirs = self._look_up(data, start, stop)[rows].reshape(-1, len(trees))
-        theirs = theirs.astype(np.min_scalar_type(self._first.shape[1])).T[
-            self._order[trees] - trees[0]
-        ]
+        places = self._order[trees] - trees[0]
+        theirs = theirs.astype(np.min_scalar_type(self._first.shape[1])).T[places]
         ours = np.empty(theirs.shape, self.number_type)
-        for row, table, nodes in zip(
-            ours, self._first[trees].astype(ours.dtype), theirs, strict=True
-        ):
+        tables = self._first[trees].astype(ours.dtype)
+        for row, table, nodes in zip(ours, tables, theirs, strict=True):
             table.take(nodes, out=row, mode="clip")
         return ours.reshape(-1, self._trees_per_step, ours.shape[1])
 

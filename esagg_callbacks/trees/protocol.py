@@ -147,10 +147,8 @@ class Trees(Reader, ABC):
 
     def starts_like(self, other: Trees) -> bool:
         """Whether the rounds that both models hold are the same."""
-        ours, theirs = (
-            (t.framework, t.recipe.schema.count, t.recipe.outputs) for t in (self, other)
-        )
-        if ours != theirs:
+        shapes = {(t.framework, t.recipe.schema.count, t.recipe.outputs) for t in (self, other)}
+        if len(shapes) > 1:
             return False
         rounds = [min(self.n_rounds, other.n_rounds)]
         a, b = (next(trees.cumulative(trees.blank_rows(), rounds)) for trees in (self, other))
@@ -201,9 +199,8 @@ class Trees(Reader, ABC):
 
 def checked_link(objective: Objective, sample: tuple[Array, Array] | None) -> Objective:
     """The framework's own output decides, so that a release newer than ours cannot mislead us."""
-    if (
-        link := objective.link if sample is None else link_between(*sample, objective.link)
-    ) is None:
+    link = objective.link if sample is None else link_between(*sample, objective.link)
+    if link is None:
         raise UnsupportedError(
             f"The objective {objective.name!r} is not supported: the framework turns its margins "
             "into predictions in a way that we do not know."

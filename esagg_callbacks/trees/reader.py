@@ -77,23 +77,15 @@ class Reader:
                     "Pass offset=, or test_offset= for X_test; 0 is allowed."
                 )
             return None
-        if (
-            self.recipe.objective.link.name == "sorted"
-            and (values := flat_column(offset)).ndim == 1
-        ):
+        values = flat_column(offset)
+        if self.recipe.objective.link.name == "sorted" and values.ndim == 1:
             offset = values[:, None].repeat(self.recipe.outputs, axis=1)  # all quantiles share it
         return checked_offset(offset, rows, self.recipe.outputs)
 
     def targets(self, rows: Rows) -> Targets:
-        objective = self.recipe.objective
-        return make_targets(
-            rows.y,
-            rows.sample_weight,
-            rows.group,
-            classes=self.recipe.labels,
-            censored=objective.task == "survival",
-            gaps=objective.allows_gaps,
-        )
+        objective, labels = self.recipe.objective, self.recipe.labels
+        kind = {"censored": objective.task == "survival", "gaps": objective.allows_gaps}
+        return make_targets(rows.y, rows.sample_weight, rows.group, classes=labels, **kind)
 
 
 @dataclass(eq=False)

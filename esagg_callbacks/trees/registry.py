@@ -45,9 +45,8 @@ def framework_of(item: Any) -> str | None:
 
 def framework_of_model(model: Any) -> str:
     if (name := framework_of(model)) is None:
-        raise TypeError(
-            f"Expected a LightGBM, XGBoost or CatBoost model, got {type(model).__name__}."
-        )
+        kind = type(model).__name__
+        raise TypeError(f"Expected a LightGBM, XGBoost or CatBoost model, got {kind}.")
     return name
 
 
@@ -59,10 +58,8 @@ def framework_metric(
     stands_for_loss: bool = False,
 ) -> Metric:
     """A metric that the framework itself computes, through its plug-in's `evaluate`."""
-    function = partial(plugin_named(framework).evaluate, *arguments)
-    return Metric(
-        name, function, maximize, source=(framework, arguments), stands_for_loss=stands_for_loss
-    )
+    function, source = partial(plugin_named(framework).evaluate, *arguments), (framework, arguments)
+    return Metric(name, function, maximize, source=source, stands_for_loss=stands_for_loss)
 
 
 def trees_of(fitted: Any) -> Trees:

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.checks import Array, Features
 from ..core.docstrings import documented
 from ..exceptions import public
-from .tables import is_pandas, stacked
+from .tables import rows_at, stacked
 
 
 @public
@@ -41,8 +41,7 @@ class Rows:
 
     def take(self, rows: Array | slice) -> Rows:
         X, *others = vars(self).values()
-        parts = (None if values is None else values[rows] for values in others)
-        return Rows(X.iloc[rows] if is_pandas(X) else X[rows], *parts)
+        return Rows(rows_at(X, rows), *(None if each is None else each[rows] for each in others))
 
     @staticmethod
     def joined(parts: Sequence[Rows]) -> Rows:

@@ -47,9 +47,8 @@ class Schema:
     def with_calendar(self, table: Table, leave_out: Sequence[int]) -> Schema:
         """With further columns for the parts of dates that recur in these training rows."""
         dates = (place for place in self.places("date") if place not in leave_out)
-        parts = [
-            (p, part) for p in dates for part in recurring_parts(self.columns[p].numbers(table, p))
-        ]
+        times = {place: self.columns[place].numbers(table, place) for place in dates}
+        parts = [(place, part) for place in times for part in recurring_parts(times[place])]
         names = self.names and (*self.names, *(f"{self.names[p]}_{part}" for p, part in parts))
         return replace(self, count=self.count + len(parts), names=names, calendar=tuple(parts))
 
@@ -76,16 +75,13 @@ class Schema:
             place, categories = entry.pop("place"), entry.pop("categories")
             if entry["kind"] not in KINDS or not 0 <= place < saved["count"]:
                 raise ValueError(f"it is damaged: column {place} is of the kind {entry['kind']!r}")
-            columns[place] = Column(
-                categories=None if categories is None else tuple(categories), **entry
-            )
+            categories = None if categories is None else tuple(categories)
+            columns[place] = Column(categories=categories, **entry)
         names, labels = saved["names"], saved["labels"]
         unplaced = tuple(map(tuple, saved["unplaced"]))
         labels = None if labels is None else np.array(labels)
         calendar = tuple(map(tuple, saved["calendar"]))
-        if any(
-            columns.get(place) != Column("date") or part not in PARTS for place, part in calendar
-        ):
+        if not all(columns.get(p) == Column("date") and part in PARTS for p, part in calendar):
             raise ValueError(f"it is damaged: {calendar} are not all parts of dates")
         return cls(saved["count"], names and tuple(names), columns, labels, unplaced, calendar)
 
@@ -129,16 +125,13 @@ class Schema:
     def _with_parts(self, table: Table) -> Table:
         if isinstance(table, WithCalendar) and table.schema is self:
             return table
-        table, times = (
-            self.given.match(table.source if isinstance(table, WithCalendar) else table),
-            {},
-        )
+        table = self.given.match(table.source if isinstance(table, WithCalendar) else table)
+        times = {}
         for place in {place for place, _ in self.calendar}:
             with self.reading(place):
                 times[place] = self.columns[place].numbers(table, place)
-        return WithCalendar(
-            table, [part_of(times[place], part) for place, part in self.calendar], self
-        )
+        parts = [part_of(times[place], part) for place, part in self.calendar]
+        return WithCalendar(table, parts, self)
 
     def places_of(self, other: Schema) -> Array:
         """For each column of `other`, the given column here that it is or comes from."""
@@ -225,12 +218,8 @@ class Schema:
 
     def matrix(self, X: Any) -> Any:
         """The rows as an array or a sparse matrix of numbers, with categories as their codes."""
-        if (
-            type(X) is np.ndarray
-            and not self.columns
-            and X.shape[1:] == (self.count,)
-            and X.dtype.kind == "f"
-        ):
+        is_floats = type(X) is np.ndarray and X.dtype.kind == "f"
+        if is_floats and not self.columns and X.shape[1:] == (self.count,):
             return X  # one row's prediction is quick enough for the rest to show
         table = self.match(X)
         if table.is_numeric_array and (not self.columns or self._takes_codes):

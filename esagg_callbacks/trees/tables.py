@@ -29,6 +29,10 @@ def is_pandas(X: Any) -> bool:
     return bool(is_pandas_dataframe(X))
 
 
+def rows_at(X: Any, rows: Array | slice) -> Any:
+    return X.iloc[rows] if is_pandas(X) else X[rows]
+
+
 def stacked(parts: Sequence[Any]) -> Any:
     """The rows of arrays, sparse matrices or pandas frames, one after another."""
     if all(map(is_pandas, parts)):
@@ -44,8 +48,6 @@ def stacked(parts: Sequence[Any]) -> Any:
 
 class Table:
     """An array or a sparse matrix. The subclasses are frames."""
-
-    names: list[Any] | None = None
 
     def __init__(self, native: Any, names: list[Any] | None = None) -> None:
         self.native, self.names = native, names

@@ -6,8 +6,9 @@ import pytest
 from kit import make_data
 
 import esagg_callbacks as esagg
-from esagg_callbacks.estimators import portfolio, spare_folds
-from esagg_callbacks.estimators.pace import Pace
+from esagg_callbacks.estimators import fitting, portfolio
+
+PACED = portfolio.Portfolio([], stretch=1.2, slowing=4, onward=1.7)
 
 
 @pytest.fixture
@@ -56,13 +57,13 @@ def test_member_that_is_still_gaining_goes_on(runs):
 
 @pytest.mark.parametrize("affordable", [1, 2.5, 10, np.inf])
 def test_refit_takes_no_more_than_its_share_of_the_time_left(affordable):
-    factor, divisor = Pace(1.2, 4, 1.7).for_member(100, 0.5, True, affordable)
+    factor, divisor = PACED.refit_pace(100, 0.5, True, affordable)
     assert divisor >= 1 and factor == pytest.approx(1.2 * min(max(affordable / 2, 1), 1.7 * 3))
 
 
 @pytest.mark.parametrize(("rounds", "expected"), [(1000, 4000), (3000, 4000), (5000, 6000)])
 def test_long_member_is_slowed_only_up_to_a_limit(rounds, expected):
-    factor, _ = Pace(1.2, 4, 1.7).for_member(rounds, 1, True, np.inf)
+    factor, _ = PACED.refit_pace(rounds, 1, True, np.inf)
     assert factor * rounds == pytest.approx(expected)
 
 
@@ -82,6 +83,6 @@ def test_best_cross_validates_few_noisy_rows(runs, options, validated):
 
 
 def test_best_keeps_to_one_fold_after_long_runs(runs, monkeypatch):
-    monkeypatch.setattr(spare_folds, "MOST_ROUNDS", 10)
+    monkeypatch.setattr(fitting, "MOST_ROUNDS_FOR_FOLDS", 10)
     fitted(preset="best")
     assert [rows for _, rows, _ in runs] == [400, 500]

@@ -30,10 +30,9 @@ def split_name(text: str) -> tuple[str, tuple[float, ...]]:
 
 
 def call_with_weights(function: Callable[..., Any], values: Array, targets: Targets) -> Any:
-    weighted = targets.weight is not None and (
-        "sample_weight" in inspect.signature(function).parameters
-    )
-    return function(targets.y, values, **({"sample_weight": targets.weight} if weighted else {}))
+    if targets.weight is not None and "sample_weight" in inspect.signature(function).parameters:
+        return function(targets.y, values, sample_weight=targets.weight)
+    return function(targets.y, values)
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,8 @@ class Loss:
     @classmethod
     def from_json(cls, saved: Sequence[Any]) -> Loss:
         name, parameters, by_class, by_output = saved
-        by_class, by_output = (
-            by_class and tuple(by_class),
-            by_output and tuple(map(tuple, by_output)),
-        )
+        by_class = by_class and tuple(by_class)
+        by_output = by_output and tuple(map(tuple, by_output))
         return cls(parse_loss(name).name, tuple(parameters), by_class, None, by_output)
 
     def times(self, class_weights: Any) -> Loss:

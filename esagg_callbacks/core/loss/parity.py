@@ -28,18 +28,11 @@ def scoring_like(
 ) -> Scoring:
     """Scoring by `metric`, or by the framework's own `reference` where ours gives other values."""
     assert objective.loss is not None
-    if (
-        reference is not None
-        and metric is not None
-        and metric.needs_two_classes
-        and np.ptp(targets.y) > 1
-    ):
-        metric = (
-            reference if margins.ndim == 1 else metric
-        )  # it has its own idea of a positive count
-    scoring = (Scoring.checked if whole else Scoring.tried)(
-        objective.loss, objective.link, metric, margins, targets
-    )
+    is_binary = metric is not None and metric.needs_two_classes and margins.ndim == 1
+    if reference is not None and is_binary and np.ptp(targets.y) > 1:
+        metric = reference  # it has its own idea of a positive count
+    make = Scoring.checked if whole else Scoring.tried
+    scoring = make(objective.loss, objective.link, metric, margins, targets)
     return scoring if scoring.replaced(metric) else _following(reference, scoring, margins, targets)
 
 
@@ -57,9 +50,8 @@ def _following(
     spread = 0.5 if scoring.link.name != "identity" else float(known.std()) or 0.5
     noise = np.random.default_rng(0).normal(scale=spread, size=(2, *margins.shape))
     theirs = replace(scoring, metric=reference)
-    points = (margins + noise * np.array([0.5, 1.5]).reshape(-1, *[1] * margins.ndim)).astype(
-        np.float32
-    )
+    sizes = np.array([0.5, 1.5]).reshape(-1, *[1] * margins.ndim)
+    points = (margins + noise * sizes).astype(np.float32)
     a, b = (np.array([each.metric_value(z, targets) for z in points]) for each in (scoring, theirs))
     if not np.isfinite(b).all() or _agree(a, b, scoring, margins[0].size):
         return scoring
@@ -95,11 +87,8 @@ def reproduces_log(
     y = np.concatenate([fold.relevance for fold in folds])
     if margins.ndim > y.ndim:
         y = y[:, None] == np.arange(margins.shape[1])
-    nudge = (
-        1e-11 * np.nan_to_num(y, posinf=0)
-        if y.shape == margins.shape and not reference.is_loss
-        else 0
-    )
+    has_ties = y.shape == margins.shape and not reference.is_loss
+    nudge = 1e-11 * np.nan_to_num(y, posinf=0) if has_ties else 0
     theirs = replace(scoring, metric=reference)
     values = [fold_scores(theirs, margins + sign * nudge, folds).mean() for sign in (0, 1, -1)]
     slack = _LOG_TOLERANCE * abs(logged) + 1e-9
