@@ -43,7 +43,7 @@ def aggregate(
     fitted : a LightGBM, XGBoost or CatBoost model, or its scikit-learn wrapper
         It is not changed. The gain is largest if it was trained to about twice its best round.
     X_valid, y_valid
-        Rows that it was not trained on. A Dataset, DMatrix or Pool may carry the labels.
+        Rows that it was not trained on. A Rows, Dataset, DMatrix or Pool may carry the labels.
 
     Returns
     -------

@@ -45,7 +45,7 @@ def split_of(train: Any, valid: Any) -> Split:
                 f"{name} must be (X, y), (X, y, sample_weight), a Rows, or a Dataset, DMatrix or "
                 f"Pool, got {type(rows).__name__}."
             )
-        return rows if isinstance(rows, Rows) else Rows(rows)
+        return Rows(rows)
 
     return Split(parsed("train", train), parsed("valid", valid))
 

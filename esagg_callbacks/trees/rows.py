@@ -23,7 +23,8 @@ class Rows:
     Parameters
     ----------
     y
-        The labels. Whatever is left out is taken from `X`, if that is a Dataset, DMatrix or Pool.
+        The labels. Whatever is left out is taken from `X`, if that is a Rows, Dataset,
+        DMatrix or Pool.
 
     Examples
     --------
@@ -36,6 +37,11 @@ class Rows:
     sample_weight: Any = None
     offset: Any = None
     group: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(inner := self.X, Rows):
+            stated = {name: each for name, each in vars(self).items() if each is not None}
+            vars(self).update(vars(inner) | stated | {"X": inner.X})
 
     # What follows takes rows that have been read: arrays of numbers, and queries numbered from 0.
 

@@ -136,8 +136,10 @@ class Loss:
         first, second = formula.derivatives(z, targets, *(self.parameters or formula.defaults))
         if link.name == "softmax":
             return first, second
-        factor = link.scale / (z.size // len(z)) * self._cell_weights(z, targets)
-        return first * factor, np.broadcast_to(second * factor * link.scale, z.shape)
+        if z.ndim > 1 or link.scale != 1 or self.output_weights:  # else the factor is 1
+            factor = link.scale / (z.size // len(z)) * self._cell_weights(z, targets)
+            first, second = first * factor, second * factor * link.scale
+        return first, second if np.ndim(second) == z.ndim else np.broadcast_to(second, z.shape)
 
 
 def parse_loss(loss: Any) -> Loss:

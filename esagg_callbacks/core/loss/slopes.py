@@ -45,10 +45,8 @@ class Slopes:
         if self._is_exact:
             first, second = loss.derivatives(_by_row(margins), self._targets, self._link)
             first, second = first.T.reshape(shape), second.T.reshape(shape)
-            if self._link.name == "softmax":
-                second = (
-                    1.5 * second * (1 - second)
-                )  # all classes step at once, and would overshoot
+            if self._link.name == "softmax":  # all classes step at once, and would overshoot
+                second = 1.5 * second * (1 - second)
         else:
             first, second = self._differences(margins)
         if self._weights is None:
