@@ -7,7 +7,6 @@ start alike see many rows that are alike. LightGBM itself still evaluates every 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,8 +40,7 @@ class Blocks:
         size = max(round(max(_BLOCK_LEAVES, _LEAVES_PER_FEATURE * n_features) / leaves), _MIN_TREES)
         if len(text.trees) < 3 * size * outputs:
             return None
-        head = re.sub(r"\n(num_class|num_tree_per_iteration)=.*", r"\n\1=1", text.head)
-        head = re.sub(r"\nobjective=.*", "", head)
+        head = text.head_for_margins(1)
         boosters, roots = [], []
         for output in range(outputs):
             trees = sorted(text.trees[output::outputs], key=lambda t: field(t, "split_feature")[:2])

@@ -25,14 +25,8 @@ from .scoring import as_trained, objective_of
 HARMLESS = (
     *("num_iterations", "early_stopping_round", "early_stopping_min_delta", "first_metric_only"),
     *("metric", "verbosity", "data", "valid", "label_column", "weight_column", "group_column"),
-    *(
-        "ignore_column",
-        "header",
-        "machines",
-        "machine_list_filename",
-        "num_machines",
-        "tree_learner",
-    ),
+    *("ignore_column", "header"),
+    *("machines", "machine_list_filename", "num_machines", "tree_learner"),
 )
 
 
@@ -50,7 +44,7 @@ def recipe_of(text: ModelText, fitted: Any = None) -> Recipe:
     given = canonical(getattr(getattr(fitted, "booster_", fitted), "params", {}))
     # The text has only six digits.
     parameters |= {k: v for k, v in given.items() if isinstance(v, float) and k in parameters}
-    objective, rounds = objective_of(text), len(text.trees) // text.trees_per_round
+    objective, rounds = objective_of(text), text.n_rounds
     loss, is_bagged = objective.loss, parameters.get("bagging_freq", "0") != "0"
     if loss is not None and objective.name == "binary" and is_bagged:
         loss = loss.times([float(parameters[f"{s}_bagging_fraction"]) for s in ("neg", "pos")])
@@ -79,10 +73,9 @@ def recipe_of(text: ModelText, fitted: Any = None) -> Recipe:
 
 def _intact(parameters: dict[str, Any]) -> int | None:
     """GOSS draws rows by their gradients, but only after 1 / learning_rate rounds."""
-    is_rough = parameters.get("use_quantized_grad") == "1" or float(
-        parameters.get("path_smooth", 0)
-    )
-    if is_rough or parameters.get("boosting") in ("dart", "rf"):
+    is_quantized = parameters.get("use_quantized_grad") == "1"
+    is_smoothed = float(parameters.get("path_smooth", 0)) != 0
+    if is_quantized or is_smoothed or parameters.get("boosting") in ("dart", "rf"):
         return 1
     is_goss = parameters.get("data_sample_strategy") == "goss"
     return int(1 / float(parameters["learning_rate"])) if is_goss else None
@@ -151,9 +144,8 @@ def contents_of(dataset: lgb.Dataset) -> Rows:
 
 
 def refused_in(rows: Any) -> list[str]:
-    return ["position"] * (
-        isinstance(rows, lgb.Dataset) and getattr(rows, "position", None) is not None
-    )
+    has_position = isinstance(rows, lgb.Dataset) and getattr(rows, "position", None) is not None
+    return ["position"] if has_position else []
 
 
 def cached_scores(booster: lgb.Booster, place: int) -> Array:
@@ -161,8 +153,7 @@ def cached_scores(booster: lgb.Booster, place: int) -> Array:
 
     The public route, `eval_valid`, computes every metric again, which would double their cost.
     """
-    scores: Array = booster._Booster__inner_predict(data_idx=place + 1)
-    return scores
+    return booster._Booster__inner_predict(data_idx=place + 1)
 
 
 class Call:

@@ -26,6 +26,18 @@ def schema_of(text: ModelText) -> Schema:
     return Schema(count, names, columns, unplaced=lists)
 
 
+def _columns(text: ModelText) -> list[tuple[str, bool]]:
+    """Each one's range or list of codes, and whether it was declared categorical."""
+    infos = text.header["feature_infos"].split(" ")
+    declared = set(text.parameters.get("categorical_feature", "").split(","))
+    return [(info, str(place) in declared) for place, info in enumerate(infos)]
+
+
+def categorical_places(outline: ModelText) -> list[int]:
+    found = [declared if info == "none" else info[0] != "[" for info, declared in _columns(outline)]
+    return np.flatnonzero(found).tolist()
+
+
 def _likely_places(text: ModelText) -> dict[int, int]:
     """The column of each list of pandas categories, where only one fits best.
 
@@ -34,14 +46,8 @@ def _likely_places(text: ModelText) -> dict[int, int]:
     """
     if not text.categories:
         return {}
-    infos = text.header["feature_infos"].split(" ")
-    declared = set(text.parameters.get("categorical_feature", "").split(","))
-    fits = np.array(
-        [
-            [_fit(info, str(place) in declared, len(each)) for place, info in enumerate(infos)]
-            for each in text.categories
-        ]
-    )
+    columns = _columns(text)
+    fits = np.array([[_fit(*column, len(each)) for column in columns] for each in text.categories])
 
     def best_before(fits: Any) -> Any:
         totals = np.zeros(fits.shape)
@@ -91,13 +97,3 @@ def native_input(schema: Schema, X: Any, training: bool = False) -> Any:
     if table.is_numeric_array and not training:
         return to_matrix(schema, table)
     return schema.frame(table, schema.accepted_names(r'[ \r\n,:"\[\]{}]|^$', "Column_{}"), convert)
-
-
-def categorical_places(outline: ModelText) -> list[int]:
-    infos = outline.header["feature_infos"].split(" ")
-    declared = outline.parameters.get("categorical_feature", "").split(",")
-    return [
-        place
-        for place, info in enumerate(infos)
-        if (str(place) in declared if info == "none" else info[0] != "[")
-    ]

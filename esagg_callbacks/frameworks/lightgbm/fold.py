@@ -62,18 +62,14 @@ class LiveFold:
             return
         if self._kept is None:
             self._kept = self._rounds_from(0)
-        elif (known := self._kept_rounds) < self.booster.current_iteration():
+        elif (known := self._kept.n_rounds) < self.booster.current_iteration():
             self._kept = self._kept.with_trees(self._kept.trees + self._rounds_from(known).trees)
-
-    @property
-    def _kept_rounds(self) -> int:
-        return len(self._kept.trees) // self._kept.trees_per_round if self._kept else 0
 
     def trees(self) -> LightGBMTrees:
         if self.is_training:  # it may yet be changed or cut, so take a copy
             self.keep_trees()
             model: ModelText | lgb.Booster = self._kept or self._rounds_from(0)
-        elif self._kept and self._kept_rounds >= self.booster.current_iteration():
+        elif self._kept and self._kept.n_rounds >= self.booster.current_iteration():
             model = self._kept
         else:
             model = self.booster

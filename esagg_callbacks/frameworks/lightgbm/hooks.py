@@ -10,11 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...callback.base import SHARED
-from ...callback.inspection import (
-    choose_validation,
-    function_metric,
-    is_rebuilt_copy,
-)
+from ...callback.inspection import choose_validation, function_metric, is_rebuilt_copy
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import FoldRows, fold_shares
 from ...core.checkpoints.recorder import Checkpoint
@@ -104,9 +100,8 @@ class LightGBMCallback(LiveCallback):
     def _end(self, env: Any, stop: Any) -> NoReturn:
         if self.in_place and (blend := self._final_blend()):
             trees, mark = blend
-            env.model.model_from_string(
-                str(trees.text.marked(mark).noted(trees.recipe.note(trees.n_rounds)))
-            )
+            text = trees.text.marked(mark).noted(trees.recipe.note(trees.n_rounds))
+            env.model.model_from_string(str(text))
             stop.best_iteration = trees.n_rounds - 1
         raise stop
 
@@ -134,9 +129,8 @@ class LightGBMCallback(LiveCallback):
         self._link, self._offsets = objective.link, [each.offset for each in contents]
         targets = (make_targets(each.y, each.sample_weight, each.group) for each in contents)
         self._fold_targets = [as_trained(each, objective) for each in targets]
-        recipe, trained = call.recipe(
-            valid := join_targets(self._fold_targets), env.begin_iteration
-        )
+        valid = join_targets(self._fold_targets)
+        recipe, trained = call.recipe(valid, env.begin_iteration)
         if recipe.needs_offset and contents[0].offset is None:
             raise ValueError("The training set has an init_score, but the validation set has none.")
         # Validation rows that have weights are judged by those.
@@ -151,14 +145,10 @@ class LightGBMCallback(LiveCallback):
         if is_cv:
             self._place_folds(boosters, sets, call.all_rows.num_data())
 
-        own = [
-            type(lgb.early_stopping(1)),
-            type(lgb.log_evaluation()),
-            type(lgb.record_evaluation({})),
-        ]
-        callbacks = [each for each in call.callbacks if each is not self]
-        self._stoppers: list[Any] = [each for each in callbacks if isinstance(each, own[0])]
-        self._strangers = any(type(each) not in own for each in callbacks)
+        stopper = type(lgb.early_stopping(1))
+        own = stopper, type(lgb.log_evaluation()), type(lgb.record_evaluation({}))
+        self._stoppers: list[Any] = [each for each in call.callbacks if isinstance(each, stopper)]
+        self._strangers = any(type(each) not in own for each in call.callbacks if each is not self)
         self._cuts = call.cuts
         self._require_in_place(is_cv, bool(self._stoppers))
         if self.in_place and not self._cuts:
@@ -175,9 +165,8 @@ class LightGBMCallback(LiveCallback):
         self._follow(recipe, outline, call.feval, mislabelled)
 
     def _place_folds(self, boosters: list[Any], sets: list[Any], total: int) -> None:
-        trained, validated = (
-            [each.used_indices for each in part] for part in ([b.train_set for b in boosters], sets)
-        )
+        trained = [booster.train_set.used_indices for booster in boosters]
+        validated = [each.used_indices for each in sets]
         self._fold_rows = FoldRows(None, total)
         if None not in (*trained, *validated):  # `fpreproc` may have made new Datasets
             self._shares = fold_shares(list(zip(trained, validated, strict=True)))
@@ -193,9 +182,8 @@ class LightGBMCallback(LiveCallback):
                 return True
             # Under DART, reading the training scores would change the run.
             scores = (cached_scores(booster, each) for each in (() if dart else (place, -1)))
-            return is_rebuilt_copy(
-                call.labels_of(sets[place]), booster.train_set.get_label(), scores
-            )
+            labels = call.labels_of(sets[place])
+            return is_rebuilt_copy(labels, booster.train_set.get_label(), scores)
 
         how = "valid_sets=[...], or eval_set= to a scikit-learn estimator"
         place = choose_validation(names, is_training, self.valid_name, how)

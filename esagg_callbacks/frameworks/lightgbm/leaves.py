@@ -10,19 +10,15 @@ from ...core.checks import Array
 from ...trees.leaves import Tree
 from .model_text import field
 
-_VALUES = re.compile(r"\n(leaf_value|internal_value)=.*")
-
-
-def _children(tree: str, leaves: int) -> list[list[int]]:
-    """Inner nodes are numbered after the leaves. The text writes leaf k as ~k."""
-    sides = (map(int, field(tree, side)) for side in ("left_child", "right_child"))
-    return [[-1] * leaves + [~k if k < 0 else k + leaves for k in side] for side in sides]
+_VALUES = re.compile(r"\n(leaf_value|internal_value)=(.*)")
 
 
 def read_tree(tree: str) -> Tree:
+    """Inner nodes are numbered after the leaves. The text writes leaf k as ~k."""
     values = list(map(float, field(tree, "leaf_value")))
     leaves = len(values)
-    left, right = _children(tree, leaves)
+    sides = (map(int, field(tree, side)) for side in ("left_child", "right_child"))
+    left, right = ([-1] * leaves + [~k if k < 0 else k + leaves for k in side] for side in sides)
     return Tree(values + [0.0] * (leaves - 1), left, right, leaves if leaves > 1 else 0)
 
 
@@ -30,6 +26,13 @@ def read_sums(tree: str) -> Array:
     """A tree without a split has none."""
     sums = field(tree, "leaf_weight"), field(tree, "leaf_count")
     return np.array(sums, float).T if len(sums[0]) > 1 else np.zeros((1, 2))
+
+
+def shift_tree(tree: str, constant: float) -> str:
+    def shift_line(line: re.Match[str]) -> str:
+        return f"\n{line[1]}={' '.join(repr(float(n) + constant) for n in line[2].split())}"
+
+    return _VALUES.sub(shift_line, tree)
 
 
 def write_tree(tree: str, shape: Tree, by_node: Array) -> str:

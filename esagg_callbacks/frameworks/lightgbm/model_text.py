@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -17,7 +17,6 @@ from ...trees.recipe import NOTE
 
 _END = "end of trees\n"
 _SCALED = re.compile(r"(\n(?:leaf_value|internal_value|shrinkage|leaf_const|leaf_coeff))=(.*)")
-_SHIFTED = re.compile(r"(\n(?:leaf_value|internal_value))=(.*)")
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,10 @@ class ModelText:
     def trees_per_round(self) -> int:
         return int(self.header["num_tree_per_iteration"])
 
+    @property
+    def n_rounds(self) -> int:
+        return len(self.trees) // self.trees_per_round
+
     def scaled(self, factors: np.ndarray[Any, Any]) -> ModelText:
         """A plain sum of scaled trees, also where the original averaged or rescaled them."""
         per_tree = np.repeat(factors, self.trees_per_round).tolist()
@@ -79,15 +82,18 @@ class ModelText:
         before = self.tail.rpartition("\npandas_categorical:")[0]
         return replace(self, tail=f"{before}\npandas_categorical:{json.dumps(categories)}\n")
 
-    def with_outputs(self, outputs: Sequence[Sequence[str]]) -> ModelText:
-        """A model that gives the margins of several sequences of trees."""
-        head = re.sub(
-            r"(?m)^(num_class|num_tree_per_iteration)=1$", rf"\1={len(outputs)}", self.head
-        )
-        return ModelText(re.sub(r"\nobjective=.*", "", head), interleaved(outputs), self.tail)
+    def head_for_margins(self, outputs: int) -> str:
+        head = re.sub(r"\n(num_class|num_tree_per_iteration)=.*", rf"\n\1={outputs}", self.head)
+        return re.sub(r"\nobjective=.*", "", head)
 
-    def with_trees(self, trees: tuple[str, ...]) -> ModelText:
-        return replace(self, trees=trees)
+    def with_outputs(self, outputs: Sequence[Sequence[str]]) -> ModelText:
+        """The margins of several sequences of trees. Zeros fill in for one that has fewer."""
+        padded = [chain(trees, repeat(scale_tree(trees[0], 0))) for trees in outputs]
+        in_turn = tuple(next(each) for _ in range(max(map(len, outputs))) for each in padded)
+        return ModelText(self.head_for_margins(len(outputs)), in_turn, self.tail)
+
+    def with_trees(self, trees: Iterable[str]) -> ModelText:
+        return replace(self, trees=tuple(trees))
 
 
 def scale_tree(tree: str, factor: float) -> str:
@@ -96,19 +102,6 @@ def scale_tree(tree: str, factor: float) -> str:
         return f"{line[1]}={' '.join([n and repr(float(n) * factor) for n in line[2].split(' ')])}"
 
     return tree if factor == 1 else _SCALED.sub(scale_line, tree)
-
-
-def shift_tree(tree: str, constant: float) -> str:
-    def shift_line(line: re.Match[str]) -> str:
-        return f"{line[1]}={' '.join(repr(float(n) + constant) for n in line[2].split())}"
-
-    return _SHIFTED.sub(shift_line, tree)
-
-
-def interleaved(outputs: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """Rounds with a tree for each output. Trees of zeros fill in for one that has fewer."""
-    padded = [chain(trees, repeat(scale_tree(trees[0], 0))) for trees in outputs]
-    return tuple(next(each) for _ in range(max(map(len, outputs))) for each in padded)
 
 
 def field(tree: str, name: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from ...core.loss.targets import Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
+from ...trees.rows import Rows
 from .library import lgb
 from .model_text import ModelText
 
+_INTENSITY_LOSS = "cross_entropy_lambda"  # also the name of its metric
 # objective: (task, link, loss, the metric that stands for that loss)
 _OBJECTIVES = {
     "regression": ("regression", "identity", "squared_error", "l2"),
@@ -32,12 +35,7 @@ _OBJECTIVES = {
     "tweedie": ("regression", "exp", "tweedie@{tweedie_variance_power}", "tweedie"),
     "binary": ("binary", "sigmoid", "log_loss", "binary_logloss"),
     "cross_entropy": ("binary", "sigmoid", "log_loss", "cross_entropy"),
-    "cross_entropy_lambda": (
-        "regression",
-        "softplus",
-        "cross_entropy_lambda",
-        "cross_entropy_lambda",
-    ),
+    "cross_entropy_lambda": ("regression", "softplus", _INTENSITY_LOSS, _INTENSITY_LOSS),
     "multiclass": ("multiclass", "softmax", "multi_log_loss", "multi_logloss"),
     "multiclassova": ("multiclass", "sigmoid", "one_vs_all", "multi_logloss"),
     "lambdarank": ("ranking", "identity", "pairwise", None),
@@ -133,22 +131,20 @@ def evaluated_by_lightgbm(name: str, text: ModelText) -> Metric:
     params |= {"objective": objective, "metric": kind, "reg_sqrt": str("sqrt" in options)}
     params |= {"eval_at": cutoff} if kind in ("ndcg", "map") else {}
     params |= {"verbose": "-1", "num_threads": text.parameters["num_threads"]}
-    return framework_metric(
-        name, kind in _MAXIMIZED, "lightgbm", (params,), is_own_metric(name, text)
-    )
+    is_own = is_own_metric(name, text)
+    return framework_metric(name, kind in _MAXIMIZED, "lightgbm", (params,), is_own)
+
+
+def dataset_of(rows: Rows, **options: Any) -> lgb.Dataset:
+    sizes = None if rows.group is None else np.bincount(rows.group)
+    options |= {"weight": rows.sample_weight, "group": sizes, "init_score": rows.offset}
+    return lgb.Dataset(rows.X, rows.y, **options)
 
 
 def evaluate(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
     """A booster without trees predicts its init_score, so LightGBM itself can score any blend."""
-    rows = slice(None) if t.group is None else np.argsort(t.group, kind="stable")
-    data = lgb.Dataset(
-        np.zeros((len(t), 1)),
-        t.relevance[rows],
-        weight=None if t.weight is None else t.weight[rows],
-        group=None if t.group is None else np.bincount(t.group),
-        init_score=margins[rows].ravel(order="F"),
-        params=params,
-    )
+    rows = Rows(np.zeros((len(t), 1)), t.relevance, t.weight, margins, t.group)
+    data = dataset_of(rows.by_query(), params=params)
     # LightGBM keeps its verbosity for each thread, and this one may be training.
     return in_another_thread(lambda: float(lgb.Booster(params, data).eval_train()[0][2]))
 

@@ -22,6 +22,7 @@ from ...trees.rows import Rows
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, Setup, at_round, refuse_overrides
 from .capture import canonical, defaults
 from .library import lgb
+from .scoring import dataset_of
 from .trees import LightGBMTrees
 
 _OBJECTIVES = {"squared_error": "regression", "absolute_error": "regression_l1"}
@@ -48,9 +49,8 @@ def planned(member: Recipe, seed: int) -> Recipe:
     if loss is not None:
         job["objective"] = _OBJECTIVES.get(loss.name, loss.name)
     if member.levels:
-        job["tweedie_variance_power" if job["objective"] == "tweedie" else "alpha"] = member.levels[
-            0
-        ]
+        name = "tweedie_variance_power" if job["objective"] == "tweedie" else "alpha"
+        job[name] = member.levels[0]
     if member.wrapper is not None:
         job |= {"seed": seed} if given["seed"] is None else {}
         job |= {"early_stopping_round": 0} if "early_stopping_round" in given else {}
@@ -106,41 +106,30 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
     params |= {"num_threads": setup.threads} if setup.threads else {}
     params |= {"objective": recipe.function} if recipe.function else {}
     params |= {"metric": "None"} if recipe.function or not setup.is_scored else {}
-    places = params.pop("categorical_feature", None) or "auto"
-    data = _dataset(rows, params, places, setup)
-    valid = [_dataset(setup.valid, params, places, setup, data)] if setup.valid else []
+    data = _dataset(rows, params, setup)
+    valid = [_dataset(setup.valid, params, setup, data)] if setup.valid else []
+    params.pop("categorical_feature", None)  # which only a Dataset takes
     if changing := {name: partial(at_round, each) for name, each in recipe.schedules.items()}:
         callbacks.append(lgb.reset_parameter(**changing))
     # Kept as it is, since otherwise LightGBM writes out and reloads trees that may never be used.
     options = {"callbacks": callbacks, "keep_training_booster": True, "init_model": setup.start}
-    return lgb.engine.train(
-        data.get_params() | params, data, rounds, valid, **options
-    ).free_dataset()
+    booster = lgb.engine.train(data.get_params() | params, data, rounds, valid, **options)
+    return booster.free_dataset()
 
 
-def _dataset(
-    rows: Rows, params: dict[str, Any], places: Any, setup: Setup, reference: Any = None
-) -> lgb.Dataset:
-    dataset = partial(
-        lgb.Dataset,
-        rows.X,
-        rows.y,
-        reference=reference,
-        weight=rows.sample_weight,
-        group=None if rows.group is None else np.bincount(rows.group),
-        init_score=rows.offset,
-        categorical_feature=places,
-        free_raw_data=False,
-    )
+def _dataset(rows: Rows, params: dict[str, Any], setup: Setup, like: Any = None) -> lgb.Dataset:
+    places = params.get("categorical_feature") or "auto"
+    options = {"reference": like, "categorical_feature": places, "free_raw_data": False}
     if setup.binned is None:
-        return dataset()
+        return dataset_of(rows, **options)
     # Training changes a Dataset, so each thread has its own.
-    key = threading.get_ident(), id(rows.X), params["max_bin"], reference
+    key = threading.get_ident(), id(rows.X), params["max_bin"], like
     if key not in setup.binned:
         shared = {name: params[name] for name in ("max_bin", "num_threads", "verbosity")}
         # No member has smaller leaves, so columns that set apart a single row can be left out.
         shared |= {"feature_pre_filter": True, "min_data_in_leaf": 2}
-        made = dataset(params=shared | {"min_data_in_bin": 1, "data_random_seed": 1})
+        shared |= {"min_data_in_bin": 1, "data_random_seed": 1}
+        made = dataset_of(rows, params=shared, **options)
         # LightGBM would read the names back, and write them again for every member, one by one.
         made.get_feature_name = lambda: "auto"
         setup.binned[key] = made.construct()
@@ -174,9 +163,8 @@ def _fit(recipe: Recipe, rows: Rows, rounds: int, setup: Setup, callbacks: list[
             options |= {"eval_X": valid.X, "eval_y": valid.y if numbered else y}
         else:
             options["eval_set"] = [(valid.X, y)]
-    wrapper.fit(
-        rows.X, rows.y if labels is None else labels[rows.y], callbacks=callbacks, **options
-    )
+    y = rows.y if labels is None else labels[rows.y]
+    wrapper.fit(rows.X, y, callbacks=callbacks, **options)
     return wrapper
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
+from threading import Lock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,19 +30,14 @@ from .blocks import MIN_ROWS, Blocks
 from .capture import recipe_of, refused_in
 from .datasets import carried_by, dataset_features
 from .features import native_input, stored_categories, to_matrix
-from .leaves import read_sums, read_tree, write_tree
+from .leaves import read_sums, read_tree, shift_tree, write_tree
 from .library import lgb
-from .model_text import ModelText, field, scale_tree, shift_tree
-from .ranges import exclusive
-from .scoring import (
-    as_trained,
-    balanced,
-    evaluated_by_lightgbm,
-    first_metric_name,
-    metric_of,
-)
+from .model_text import ModelText, field, scale_tree
+from .scoring import as_trained, balanced, evaluated_by_lightgbm, first_metric_name, metric_of
 
 _LOOKUP_TREES = 16
+# For each booster, a lock and the copies of it that no thread is using.
+_USES: WeakKeyDictionary[lgb.Booster, tuple[Lock, list[lgb.Booster]]] = WeakKeyDictionary()
 
 
 def outline_of(booster: lgb.Booster) -> ModelText:
@@ -56,7 +54,7 @@ class LightGBMTrees(Trees):
     def __init__(self, model: ModelText | lgb.Booster, recipe: Recipe | None = None) -> None:
         if isinstance(model, ModelText):
             self.text = self.outline = model
-            self.n_rounds = len(model.trees) // model.trees_per_round
+            self.n_rounds = model.n_rounds
         else:
             self.native, self.outline = model, outline_of(model)
             self.n_rounds = model.current_iteration()
@@ -65,9 +63,7 @@ class LightGBMTrees(Trees):
         self.extrapolates = self.outline.parameters.get("linear_tree") == "1"
         params = self.recipe.parameters
         self.stores_weights = params.get("objective") in ("regression_l1", "huber", "quantile")
-        self.plain_steps = not params.get(
-            "categorical_feature"
-        )  # which have penalties of their own
+        self.plain_steps = not params.get("categorical_feature")  # they have their own penalties
 
     @cached_property
     def text(self) -> ModelText:
@@ -104,18 +100,14 @@ class LightGBMTrees(Trees):
         return lgb.Booster(model_str=str(self.text.noted(note)))
 
     def __getstate__(self) -> dict[str, Any]:
-        held = {
-            name: value for name, value in vars(self).items() if name not in ("native", "_blocks")
-        }
+        held = {name: v for name, v in vars(self).items() if name not in ("native", "_blocks")}
         return held | {"text": self.text}
 
     def with_schema(self, schema: Schema) -> LightGBMTrees:
         changed = super().with_schema(schema)
-        if any(column.converted for column in schema.columns.values()):
-            return LightGBMTrees(
-                self.text.with_categories(stored_categories(schema)), changed.recipe
-            )
-        return changed
+        if not any(column.converted for column in schema.columns.values()):
+            return changed
+        return LightGBMTrees(self.text.with_categories(stored_categories(schema)), changed.recipe)
 
     def adapted_to(self, X: Any) -> LightGBMTrees:
         schema = self.recipe.schema
@@ -129,11 +121,8 @@ class LightGBMTrees(Trees):
     @classmethod
     def logs_loss(cls, loss: Loss | None) -> bool:
         # For one-vs-all it logs the loss of each row's own class alone.
-        return (
-            super().logs_loss(loss)
-            and loss is not None
-            and not (loss.traits.per_class and loss.link == "sigmoid")
-        )
+        is_one_vs_all = loss is not None and loss.traits.per_class and loss.link == "sigmoid"
+        return super().logs_loss(loss) and not is_one_vs_all
 
     def trained_metric(self) -> Metric | None:
         name = first_metric_name(self.outline)
@@ -180,8 +169,6 @@ class LightGBMTrees(Trees):
                     "build the Dataset with free_raw_data=False."
                 )
         matrix = to_matrix(self.recipe.schema, X)
-        if offset is None and carried is None and not self.recipe.needs_offset:
-            return matrix, None
         return matrix, self.offset_for(matrix.shape[0], offset, carried)
 
     def prepare(self, X: Any, offset: Any) -> Converted:
@@ -196,8 +183,25 @@ class LightGBMTrees(Trees):
             options["num_threads"] = self.threads
         return booster.predict(matrix, **options)
 
+    @contextmanager
+    def _exclusive(self) -> Iterator[lgb.Booster]:
+        """The booster, or a copy while another thread has it: it keeps its range as state."""
+        lock, spares = _USES.setdefault(booster := self.native, (Lock(), []))
+        if lock.acquire(blocking=False):
+            try:
+                yield booster
+            finally:
+                lock.release()
+            return
+        try:
+            spare = spares.pop()
+        except IndexError:
+            spare = self.export()
+        yield spare
+        spares.append(spare)
+
     def _call_range(self, data: Converted, start: int, stop: int, **options: Any) -> Array:
-        with exclusive(self.native, self.export) as booster:
+        with self._exclusive() as booster:
             options |= {"start_iteration": start, "num_iteration": stop - start}
             return self._call(booster, data.features, **options)
 
@@ -230,12 +234,9 @@ class LightGBMTrees(Trees):
     def join(self, others: Sequence[LightGBMTrees], shares: Array) -> LightGBMTrees:
         texts = [model.text for model in (self, *others)]
         require_equal("pandas category orders", [text.categories for text in texts])
-        trees = [
-            scale_tree(tree, share)
-            for text, share in zip(texts, shares.tolist(), strict=True)
-            for tree in text.trees
-        ]
-        return LightGBMTrees(self.text.with_trees(tuple(trees)), self.recipe)
+        pairs = zip(texts, shares.tolist(), strict=True)
+        trees = (scale_tree(tree, share) for text, share in pairs for tree in text.trees)
+        return LightGBMTrees(self.text.with_trees(trees), self.recipe)
 
     def lifted(self, constant: float, needs_offset: bool) -> LightGBMTrees:
         changed = self.having(needs_offset=needs_offset)
@@ -275,7 +276,7 @@ class LightGBMTrees(Trees):
             return np.hstack(parts)
 
         def build(values: Array) -> Trees:
-            trees = tuple(map(write_tree, text.trees, shapes, values))
+            trees = map(write_tree, text.trees, shapes, values)
             return LightGBMTrees(text.with_trees(trees), self.recipe)
 
         def stored() -> list[Array]:

@@ -32,14 +32,10 @@ def _applying_link(trees: LightGBMTrees) -> LightGBMTrees:
     text, link, outputs = trees.text, trees.recipe.objective.link.name, trees.recipe.outputs
     if "objective" in text.header or link not in _WITH_LINK:
         return trees
-    line = (
-        "multiclassova num_class:{} sigmoid:1"
-        if link == "sigmoid" and outputs > 1
-        else _WITH_LINK[link]
-    )
-    head = text.head.replace(
-        "\nfeature_names=", f"\nobjective={line.format(outputs)}\nfeature_names="
-    )
+    is_one_vs_all = link == "sigmoid" and outputs > 1
+    objective = "multiclassova num_class:{} sigmoid:1" if is_one_vs_all else _WITH_LINK[link]
+    lines = f"\nobjective={objective.format(outputs)}\nfeature_names="
+    head = text.head.replace("\nfeature_names=", lines)
     return LightGBMTrees(replace(text, head=head), trees.recipe)
 
 
@@ -47,16 +43,11 @@ def _parameters(recipe: Recipe) -> dict[str, Any]:
     """Those that are not LightGBM's defaults, so that a clone trains as the run did."""
     params = typed(recipe)
     places = params.pop("categorical_feature")
-    # A seed sets all the others, also those that are at their defaults.
-    is_seeded = any(
-        v != defaults().get(name) for name, v in params.items() if name.endswith("seed")
-    )
-    params = {
-        _WRAPPER_NAMES.get(name, name): value
-        for name, value in params.items()
-        if (value != defaults().get(name) or (is_seeded and name.endswith("seed")))
-        and name not in ("objective", "num_class", "num_threads")
-    }
+    stated = {name for name, value in params.items() if value != defaults().get(name)}
+    if stated & (seeds := {name for name in params if name.endswith("seed")}):
+        stated |= seeds  # a seed sets all the others, also those that are at their defaults
+    stated -= {"objective", "num_class", "num_threads"}
+    params = {_WRAPPER_NAMES.get(name, name): v for name, v in params.items() if name in stated}
     if places and places != recipe.schema.places("category"):  # which a frame would declare
         params["categorical_column"] = places
     if isinstance(weights := recipe.class_weights, str):
@@ -70,10 +61,8 @@ def wrapper_of(trees: LightGBMTrees) -> Any:
     from sklearn.preprocessing import LabelEncoder
 
     trees, recipe = _applying_link(trees), trees.recipe
-    booster, objective = (
-        trees.export(recipe.note(trees.n_rounds)),
-        trees.text.header.get("objective", "regression").split()[0],
-    )
+    booster = trees.export(recipe.note(trees.n_rounds))
+    objective = trees.text.header.get("objective", "regression").split()[0]
     kind = lgb.LGBMRanker if recipe.objective.task == "ranking" else lgb.LGBMRegressor
     kind = kind if recipe.classes is None else lgb.LGBMClassifier
     params = _parameters(recipe) | {"objective": objective, "verbose": -1}
