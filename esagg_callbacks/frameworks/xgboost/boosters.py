@@ -1,4 +1,4 @@
-"""Making boosters without disturbing one that is training.
+"""Making and calling boosters without disturbing one that is training.
 
 In older releases a booster's first use reseeds a generator that the whole thread shares. That would
 change the row and column sampling of a run in progress, so it happens in another thread.
@@ -7,14 +7,14 @@ change the row and column sampling of a run in progress, so it happens in anothe
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from ...callback.inspection import is_called_from
+from ...core.checks import Array
 from ...core.threads import in_another_thread
 from .library import xgb
 
 
-def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
+def first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
     def configured() -> xgb.Booster:
         booster = make()
         booster.save_config()
@@ -25,16 +25,9 @@ def _first_used_elsewhere(make: Callable[[], xgb.Booster]) -> xgb.Booster:
 
 
 def load_booster(content: bytes) -> xgb.Booster:
-    return _first_used_elsewhere(lambda: xgb.Booster(model_file=bytearray(content)))
+    return first_used_elsewhere(lambda: xgb.Booster(model_file=bytearray(content)))
 
 
-def evaluate_without_trees(params: dict[str, Any], data: xgb.DMatrix) -> float:
-    """A booster without trees predicts its base margin, so XGBoost itself can score any blend."""
-
-    def untrained() -> xgb.Booster:
-        booster = xgb.training.train(params, data, num_boost_round=0)
-        booster.set_param(params)  # what `train` returns has lost the scale of the AFT metric
-        return booster
-
-    booster = _first_used_elsewhere(untrained)
-    return float(booster.eval(data).rpartition(":")[2])
+def predicted(booster: xgb.Booster, data: xgb.DMatrix, rounds: int = 0, **kind: bool) -> Array:
+    """By the first `rounds`, or by all for 0. The columns are taken by position."""
+    return booster.predict(data, iteration_range=(0, rounds), validate_features=False, **kind)

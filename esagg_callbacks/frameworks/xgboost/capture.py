@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +22,11 @@ from .scoring import Config, config_of, flattened, objective_of, outputs_of, use
 _ALIASES = ("eta", "lambda", "alpha", "min_split_loss")  # the configuration has both names
 _REFUSED = {"lambdarank_unbiased": "1", "process_type": "update"}
 _DEFAULT_RATE = 0.3
+COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
 def tree_settings(config: Config) -> Config:
-    booster: Config = config["gradient_booster"]
+    booster = config["gradient_booster"]
     return dict(booster.get("gbtree", booster))
 
 
@@ -33,20 +35,18 @@ def parameters_of(config: Config) -> dict[str, Any]:
     learner, model = config["learner_train_param"], config["learner_model_param"]
     params = settings["tree_train_param"] | flattened(config["objective"])
     params |= booster["dart_train_param"] if uses_dropout(config) else {}
-    params |= {
-        name: settings["gbtree_train_param"][name] for name in ("tree_method", "process_type")
-    }
     params |= {name: config["generic_param"][name] for name in ("seed", "seed_per_iteration")}
+    # Where the user has set it, older releases only note that it was not estimated.
+    intercept = learner if model["boost_from_average"] == "1" else model
     params |= {
+        "tree_method": settings["gbtree_train_param"]["tree_method"],
+        "process_type": settings["gbtree_train_param"]["process_type"],
         "booster": booster["name"],
         "objective": config["objective"]["name"],
         "num_parallel_tree": settings["gbtree_model_param"]["num_parallel_tree"],
         "num_class": model["num_class"].removeprefix("0"),
         "multi_strategy": learner["multi_strategy"],
-        # Where the user has set it, older releases only note that it was not estimated.
-        "base_score": learner.get("base_score", "")
-        if model["boost_from_average"] == "1"
-        else model["base_score"],
+        "base_score": intercept.get("base_score", ""),
     }
     return {k: v for k, v in params.items() if v not in ("", "()", "[]") and k not in _ALIASES}
 
@@ -54,11 +54,8 @@ def parameters_of(config: Config) -> dict[str, Any]:
 def recipe_of(booster: xgb.Booster, config: Config, function: Any = None) -> Recipe:
     """What the configuration tells, if the booster has been trained in this process or pickled."""
     params, objective = parameters_of(config), objective_of(config, custom=callable(function))
-    signs = [
-        int(sign)
-        for sign in params.get("monotone_constraints", "").strip("()[]").split(",")
-        if sign
-    ]
+    signs = list(map(int, re.findall(r"-?\d+", params.get("monotone_constraints", ""))))
+    is_drawn_by_gradient = params.get("sampling_method") == "gradient_based"
     return Recipe(
         "xgboost",
         params,
@@ -67,11 +64,7 @@ def recipe_of(booster: xgb.Booster, config: Config, function: Any = None) -> Rec
         schema_of(booster),
         objective.loss,
         monotone=signs if any(signs) else (),
-        intact=0
-        if params.get("sampling_method") == "gradient_based"
-        else 1
-        if uses_dropout(config)
-        else None,
+        intact=0 if is_drawn_by_gradient else 1 if uses_dropout(config) else None,
         refused=[name for name, value in _REFUSED.items() if params.get(name) == value],
         unknown=OF_THE_ROWS | {"missing", "function"},
         function=function,
@@ -91,8 +84,7 @@ def recipe_of_fitted(fitted: Any, booster: xgb.Booster, config: Config) -> Recip
     is_loaded = own_metric and not config["metrics"]  # training leaves one, but so does `eval`
     if is_loaded or _is_as_loaded(booster, recipe):
         unknown = recipe.unknown | {"parameters", "monotone"}
-        recipe = recipe.knowing(parameters={} if is_loaded else recipe.parameters)
-        recipe = replace(recipe, unknown=unknown)
+        recipe = replace(recipe, parameters={} if is_loaded else recipe.parameters, unknown=unknown)
     elif (weights := getattr(fitted, "feature_weights", None)) is not None:
         recipe = recipe.with_parameters(feature_weights=np.asarray(weights, float).tolist())
     elif not hasattr(fitted, "feature_weights"):
@@ -110,16 +102,12 @@ def _is_as_loaded(booster: xgb.Booster, recipe: Recipe) -> bool:
 
 def _without_unused_features(recipe: Recipe, booster: xgb.Booster) -> Recipe:
     """A booster forgets `feature_weights`, so new trees keep off any column that they excluded."""
-    names = "colsample_bytree", "colsample_bylevel", "colsample_bynode"
-    if (share := min(float(recipe.parameters[name]) for name in names)) == 1:
+    if (share := min(float(recipe.parameters[name]) for name in COLUMN_SAMPLING)) == 1:
         return recipe
     columns = booster.feature_names or [f"f{place}" for place in range(recipe.schema.count)]
     used = np.isin(columns, list(booster.get_score())) * 1.0
-    return (
-        recipe.with_parameters(feature_weights=used.tolist())
-        if share <= used.mean() < 1
-        else recipe
-    )
+    may_exclude = share <= used.mean() < 1
+    return recipe.with_parameters(feature_weights=used.tolist()) if may_exclude else recipe
 
 
 def with_rates(recipe: Recipe, content: bytes) -> Recipe:

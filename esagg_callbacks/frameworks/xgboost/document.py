@@ -45,8 +45,7 @@ def dart_weights(content: bytes) -> Array | None:
 
 
 def forest(document: Document) -> Document:
-    model: Document = document["learner"]["gradient_booster"]["model"]
-    return model
+    return document["learner"]["gradient_booster"]["model"]
 
 
 def _with_leaves(tree: Tree, factor: float, shift: Any) -> Tree:
@@ -112,20 +111,14 @@ def extend(model: Document, other: Document) -> None:
 def set_link(document: Document, link: str, outputs: int) -> None:
     """Name a built-in objective that has this link. The intercept changes with it."""
     learner = document["learner"]
+    classes = {"num_class": str(outputs)}
     learner["objective"] = {
         "sigmoid": {"name": "binary:logistic", "reg_loss_param": {}},
         "exp": {"name": "count:poisson", "poisson_regression_param": {}},
-        "softmax": {
-            "name": "multi:softprob",
-            "softmax_multiclass_param": {"num_class": str(outputs)},
-        },
+        "softmax": {"name": "multi:softprob", "softmax_multiclass_param": classes},
     }[link]
-    counts = (str(outputs), "1") if link == "softmax" else ("0", str(outputs))
-    learner["learner_model_param"] |= {
-        "base_score": "0.5",
-        "num_class": counts[0],
-        "num_target": counts[1],
-    }
+    learner["learner_model_param"] |= {"base_score": "0.5", "num_class": "0", "num_target": "1"}
+    learner["learner_model_param"] |= classes if link == "softmax" else {"num_target": str(outputs)}
 
 
 def layout(model: Document) -> tuple[str, int]:

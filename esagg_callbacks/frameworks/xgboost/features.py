@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -24,9 +23,8 @@ def schema_of(booster: xgb.Booster) -> Schema:
     names = booster.feature_names
     places = [place for place, kind in enumerate(booster.feature_types or []) if kind == "c"]
     encodings = _encodings(booster) if places else []
-    columns = {
-        p: Column("category", _categories(encodings[p]) if encodings else None) for p in places
-    }
+    categories = {place: _categories(encodings[place]) for place in places if encodings}
+    columns = {place: Column("category", categories.get(place)) for place in places}
     return Schema(booster.num_features(), None if names is None else tuple(names), columns)
 
 
@@ -58,9 +56,8 @@ def with_categories_of(schema: Schema, training_frame: Any) -> Schema:
     return replace(schema, columns={**schema.columns, **learned})
 
 
-def missing_of(sources: Iterable[Any]) -> float | None:
+def missing_of(sources: list[Any]) -> float | None:
     """The `missing=` of an estimator or of one run's matrices, unless it is NaN."""
-    sources = list(sources)
     for source in sources:
         if (missing := getattr(source, "missing", None)) is not None and not np.isnan(missing):
             return float(missing)

@@ -13,12 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...callback.base import SHARED
-from ...callback.inspection import (
-    DISTRIBUTED,
-    choose_validation,
-    function_metric,
-    is_rebuilt_copy,
-)
+from ...callback.inspection import DISTRIBUTED, choose_validation, function_metric, is_rebuilt_copy
 from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import fold_shares
 from ...core.checks import Array
@@ -28,6 +23,7 @@ from ...core.loss.metrics import Metric
 from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Prefix, Trees, checked_link
+from .boosters import predicted
 from .capture import contents_of, recipe_of_run, running_call, tree_settings
 from .document import BLEND_MARK, content_of, dart_weights
 from .folds import fold_rows, splits_of
@@ -49,10 +45,6 @@ else:
     TrainingCallback = object  # registered as the real one once XGBoost is loaded
 
 _HOW = "evals=[(valid, 'valid')], or eval_set= to a scikit-learn estimator"
-
-
-def _margins(booster: xgb.Booster, data: xgb.DMatrix) -> Array:
-    return np.asarray(booster.predict(data, output_margin=True, validate_features=False))
 
 
 @public
@@ -122,10 +114,8 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         if (blend := self._final_blend()) is None:
             return booster
         trees, mark = blend
-        native, config = (
-            trees.export(trees.recipe.note(trees.n_rounds)),
-            json.loads(booster.save_config()),
-        )
+        native = trees.export(trees.recipe.note(trees.n_rounds))
+        config = json.loads(booster.save_config())
         learner = config["learner"]
         learner["gradient_booster"] = tree_settings(learner)
         learner["learner_train_param"]["booster"] = "gbtree"  # DART's weights are in the leaves
@@ -166,10 +156,8 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
             raise ValueError("The training set has a base_margin, but the validation set has none.")
         own = checked_link(recipe.objective, own_output(booster, recipe.outputs))
         self._recipe = recipe.knowing(objective=own.with_loss(self._options.loss, recipe.outputs))
-        self._dart, read = (
-            uses_dropout(config),
-            partial(make_targets, censored=own.task == "survival"),
-        )
+        self._dart = uses_dropout(config)
+        read = partial(make_targets, censored=own.task == "survival")
         self._fold_targets = [read(each.y, each.sample_weight, each.group) for each in contents]
         self._follow(config, call, own.link)
 
@@ -184,7 +172,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
 
         def is_training(place: int) -> bool:
             data = evals[place][0]
-            scores = (_margins(self._model, each) for each in (data, train))
+            scores = (predicted(self._model, each, output_margin=True) for each in (data, train))
             return data is train or is_rebuilt_copy(data.get_label(), train.get_label(), scores)
 
         place = choose_validation([name for _, name in evals], is_training, self.valid_name, _HOW)
@@ -195,19 +183,14 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         """Settle on the metric: the user's, else the one that early stopping would follow."""
         stopper, logged = self._stopper, list(self._evals_log.get(self._name, {}))
         builtin = [metric["name"] for metric in config["metrics"]]
-        name = self._logged_name = (stopper and stopper.metric_name) or (
-            logged or builtin or [None]
-        )[-1]
+        last = (logged or builtin or [None])[-1]
+        name = self._logged_name = (stopper and stopper.metric_name) or last
         objective = self._recipe.objective
         function = call["custom_metric"] or call.get("feval")  # older releases have both
         asked = dict(call["params"]).get("eval_metric") or call.get("metrics")
 
         def trained() -> Metric | None:
-            if (
-                name
-                and function is not None
-                and (name not in builtin or not is_builtin_metric(name))
-            ):
+            if name and function is not None and not (name in builtin and is_builtin_metric(name)):
                 raw = callable(call["obj"]) or bool(call.get("feval"))
                 return self._function_metric(function, name, self._direction(name, call), raw)
             is_meant = asked or objective.task == "ranking" or objective.link.name == "step"
@@ -255,7 +238,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         return float(value[0] if isinstance(value, tuple) else value)
 
     def _scores(self) -> Array:
-        parts = [_margins(booster, data) for booster, data in self._folds]
+        parts = [predicted(booster, data, output_margin=True) for booster, data in self._folds]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _states(self) -> list[Prefix]:

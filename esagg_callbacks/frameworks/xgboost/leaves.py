@@ -51,12 +51,11 @@ def rate_of(tree: binary.Tree, params: Mapping[str, Any]) -> float:
     parents = np.flatnonzero((left > 0) & (left[left] < 0) & (left[right] < 0))
     mass = tree["sum_hessian"].astype(float) + float(params["reg_lambda"])
     steps, weights = tree["split_conditions"], tree["base_weights"]
-    a, b = left[parents], right[parents]
-    penalty = float(params["reg_alpha"]) * (
-        np.sign(weights[parents]) - np.sign(steps[np.array([a, b])]).sum(0)
-    )
+    pairs = np.array([left[parents], right[parents]])
+    signs = np.sign(weights[parents]) - np.sign(steps[pairs]).sum(0)
+    penalty = float(params["reg_alpha"]) * signs
     with np.errstate(all="ignore"):
-        rates = (mass * steps)[np.array([a, b])].sum(0) / ((mass * weights)[parents] + penalty)
+        rates = (mass * steps)[pairs].sum(0) / ((mass * weights)[parents] + penalty)
     rates = np.sort(rates[rates > 0]) * int(params["num_parallel_tree"])
     agreeing = rates[np.isclose(rates, rates[len(rates) // 2 :][:1], 1e-4)] if len(rates) else rates
     return float(np.median(agreeing)) if len(agreeing) > max(len(rates) / 2, 1) else np.nan

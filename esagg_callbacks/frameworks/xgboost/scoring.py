@@ -17,9 +17,10 @@ from ...core.loss.targets import Targets
 from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
 from ...trees.rows import Rows
-from .boosters import evaluate_without_trees
+from .boosters import first_used_elsewhere
 from .library import xgb
 
+_AFT_LOSS = "aft_{aft_loss_distribution}@{aft_loss_distribution_scale}"
 # objective: (task, link, loss, the metrics that order models as that loss does)
 _OBJECTIVES = {
     "reg:squarederror": ("regression", "identity", "squared_error", ("rmse",)),
@@ -43,12 +44,7 @@ _OBJECTIVES = {
     "rank:map": ("ranking", "identity", "pairwise", ()),
     "rank:pairwise": ("ranking", "identity", "pairwise", ()),
     "survival:cox": ("survival", "exp", "cox", ("cox-nloglik",)),
-    "survival:aft": (
-        "survival",
-        "exp",
-        "aft_{aft_loss_distribution}@{aft_loss_distribution_scale}",
-        ("aft-nloglik",),
-    ),
+    "survival:aft": ("survival", "exp", _AFT_LOSS, ("aft-nloglik",)),
 }
 # Metrics of ours that equal XGBoost's, and add up over the partitions of a cluster.
 _SUMMABLE = {
@@ -66,15 +62,8 @@ _SUMMABLE = {
     "tweedie-nloglik": "tweedie",
 }
 _MAXIMIZED = ("auc", "aucpr", "ndcg", "map", "pre", "ams", "interval-regression-accuracy")
-_MINIMIZED = (
-    *_SUMMABLE,
-    "mphe",
-    "quantile",
-    "expectile",
-    "cox-nloglik",
-    "aft-nloglik",
-    "normal-nloglik",
-)
+_NEGATIVE_LIKELIHOODS = ("cox-nloglik", "aft-nloglik", "normal-nloglik")
+_MINIMIZED = (*_SUMMABLE, *_NEGATIVE_LIKELIHOODS, "mphe", "quantile", "expectile")
 
 Config = dict[str, Any]
 
@@ -124,9 +113,10 @@ def objective_of(config: Config, custom: bool = False) -> Objective:
             link = "sorted"
     if custom:  # the configuration still names an objective, but only its link is in use
         return Objective("custom", task, Link(link))
-    if task == "binary" and (positive := float(options.get("scale_pos_weight", 1))) != 1:
+    positive = float(options.get("scale_pos_weight", 1))
+    if task == "binary" and positive != 1:
         loss = replace(loss, class_weights=(1.0, positive))
-    if task == "multilabel" and (positive := float(options.get("scale_pos_weight", 1))) != 1:
+    if task == "multilabel" and positive != 1:
         loss = replace(loss, output_weights=((1.0, positive),))
     return Objective(name, task, Link(link), loss)
 
@@ -173,9 +163,8 @@ def metric_of(name: str, config: Config) -> Metric | None:
 
 def evaluated_by_xgboost(name: str, config: Config) -> Metric:
     params = {"eval_metric": name, "objective": config["objective"]["name"]}
-    params |= flattened(config["objective"]) | {
-        "num_class": config["learner_model_param"]["num_class"]
-    }
+    params |= flattened(config["objective"])
+    params["num_class"] = config["learner_model_param"]["num_class"]
     for metric in config["metrics"]:
         params |= flattened(metric) if metric["name"] == name else {}
     maximize, own = name.partition("@")[0].rstrip("-") in _MAXIMIZED, _is_own_metric(name, config)
@@ -197,6 +186,13 @@ def matrix_of(rows: Rows, is_interval: bool, **options: Any) -> xgb.DMatrix:
 
 
 def evaluate(params: dict[str, str], margins: Array, t: Targets, link: Link) -> float:
+    """A booster without trees predicts its base margin, so XGBoost itself can score any blend."""
     rows = Rows(np.zeros((len(t), 1), np.float32), t.y, t.weight, margins, t.group)
     data = matrix_of(rows, params["objective"] == "survival:aft", nthread=1)
-    return evaluate_without_trees(params, data)
+
+    def untrained() -> xgb.Booster:
+        booster = xgb.training.train(params, data, num_boost_round=0)
+        booster.set_param(params)  # what `train` returns has lost the scale of the AFT metric
+        return booster
+
+    return float(first_used_elsewhere(untrained).eval(data).rpartition(":")[2])

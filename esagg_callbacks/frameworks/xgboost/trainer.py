@@ -16,6 +16,7 @@ from ...trees.rows import Rows
 from ...trees.tables import is_pandas
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, Setup, refuse_overrides
 from . import binary, document
+from .capture import COLUMN_SAMPLING
 from .library import xgb
 from .scoring import matrix_of
 
@@ -27,7 +28,6 @@ _OBJECTIVES = {
     "gamma": "reg:gamma",
     "tweedie": "reg:tweedie",
 }
-_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
@@ -42,9 +42,8 @@ def planned(member: Recipe, seed: int) -> Recipe:
         raise UnsupportedError("it adds up its trees in float32")
     if name and name not in _OBJECTIVES:
         raise UnsupportedError(f"it has no objective {name!r}")
-    job: dict[str, Any] = (
-        {"monotone_constraints": tuple(member.monotone)} if member.monotone else {}
-    )
+    signs = tuple(member.monotone)
+    job: dict[str, Any] = {"monotone_constraints": signs} if signs else {}
     if name:
         job["objective"] = _OBJECTIVES[name]
     if name == "quantile":
@@ -64,7 +63,7 @@ def planned(member: Recipe, seed: int) -> Recipe:
 def student(teacher: Recipe, rate: float, seed: int) -> dict[str, Any]:
     params = teacher.parameters
     # Weights exclude a column only from a sample of the columns.
-    excluding = ("feature_weights", *_SAMPLING) if 0 in params.get("feature_weights", ()) else ()
+    excluding = ("feature_weights", *COLUMN_SAMPLING) * (0 in params.get("feature_weights", ()))
     kept = {k: v for k, v in params.items() if k in ("interaction_constraints", *excluding)}
     kept |= {"monotone_constraints": tuple(teacher.monotone)} if any(teacher.monotone) else {}
     depth = max(int(params.get("max_depth", 0)), 6)
@@ -86,19 +85,14 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
         return _fit(recipe, rows, rounds, setup, callbacks)
     params = {**recipe.parameters, **scheduled(recipe), "validate_parameters": False}
     params |= {"nthread": setup.threads} if setup.threads else {}
-    options: dict[str, Any] = {
-        "missing": recipe.missing,
-        "nthread": setup.threads,
-        "enable_categorical": True,
-    }
+    options: dict[str, Any] = {"missing": recipe.missing, "nthread": setup.threads}
+    options["enable_categorical"] = True
     options["feature_weights"] = params.pop("feature_weights", None)
     if not is_pandas(rows.X) and (places := recipe.schema.places("category")):
         options["feature_types"] = ["qc"[p in places] for p in range(recipe.schema.count)]
     if (start := setup.start) is not None:  # it is to take the categories' codes, as the rows do
-        options["feature_names"], model = (
-            start.feature_names,
-            document.read(document.content_of(start)),
-        )
+        options["feature_names"] = start.feature_names
+        model = document.read(document.content_of(start))
         document.forest(model).pop("cats", None)
         start = bytearray(binary.dumps(model))
     is_interval = params.get("objective") == "survival:aft"

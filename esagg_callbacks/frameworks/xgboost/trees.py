@@ -19,7 +19,7 @@ from ...trees.reader import Converted
 from ...trees.recipe import NOTE, Recipe
 from ...trees.rows import Rows
 from . import binary, document
-from .boosters import load_booster
+from .boosters import load_booster, predicted
 from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates
 from .features import finite, native_input
 from .leaves import read_tree, signs_shown, step_order, write_tree
@@ -41,8 +41,7 @@ def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None
         return None
     spread = np.sin(np.arange(4 * outputs)).reshape(4, -1) * 2
     data = xgb.DMatrix(np.full((4, booster.num_features()), np.nan), base_margin=spread, nthread=1)
-    options = {"iteration_range": (0, 1), "validate_features": False}
-    return booster.predict(data, output_margin=True, **options), booster.predict(data, **options)
+    return predicted(booster, data, 1, output_margin=True), predicted(booster, data, 1)
 
 
 class XGBoostTrees(Trees):
@@ -67,9 +66,8 @@ class XGBoostTrees(Trees):
         recipe = with_rates(recipe or recipe_of_fitted(fitted, booster, config), content)
         trees = cls(content, booster.num_boosted_rounds(), recipe, config)
         planned = getattr(fitted, "n_estimators", None) or np.inf
-        trees.cut_short = (
-            booster.attr("best_iteration") == str(trees.n_rounds - 1) and trees.n_rounds < planned
-        )
+        ends_at_best = booster.attr("best_iteration") == str(trees.n_rounds - 1)
+        trees.cut_short = ends_at_best and trees.n_rounds < planned
         trees.blended = blend_mark.read(booster.attr(document.BLEND_MARK), trees.n_rounds)
         if b"weight_drop" in content:  # a loaded model's configuration does not tell
             weights = document.dart_weights(content)
@@ -159,12 +157,8 @@ class XGBoostTrees(Trees):
     def prepare(self, X: Any, offset: Any) -> Converted:
         if not isinstance(X, xgb.DMatrix):
             X = finite(self.recipe.schema.matrix(X), self.missing)
-            data = xgb.DMatrix(
-                X,
-                base_margin=self.offset_for(X.shape[0], offset),
-                missing=self.missing,
-                nthread=self.threads,
-            )
+            offset = self.offset_for(X.shape[0], offset)
+            data = xgb.DMatrix(X, base_margin=offset, missing=self.missing, nthread=self.threads)
             return Converted(data, cells=data.num_nonmissing())
         schema, names = self.recipe.schema, self.native.feature_names
         schema.check_count(X.num_col())
@@ -189,10 +183,8 @@ class XGBoostTrees(Trees):
     def cumulative(self, data: Converted, rounds: Sequence[int]) -> Iterator[Array]:
         # XGBoost caches the last prefix of a DMatrix, and walks only the trees after it.
         for stop in rounds:
-            options = {"iteration_range": (0, int(stop)), "validate_features": False}
-            margins = self._shaped(
-                self.native.predict(data.features, output_margin=True, **options)
-            )
+            margins = predicted(self.native, data.features, int(stop), output_margin=True)
+            margins = self._shaped(margins)
             yield margins + data.offset if np.ndim(data.offset) else margins
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
@@ -219,9 +211,8 @@ class XGBoostTrees(Trees):
 
     def _from_document(self, model: document.Document) -> XGBoostTrees:
         forest = document.forest(model)
-        settings = tree_settings(self._config) | {
-            "gbtree_model_param": forest["gbtree_model_param"]
-        }
+        settings = tree_settings(self._config)
+        settings["gbtree_model_param"] = forest["gbtree_model_param"]
         rounds = len(forest["iteration_indptr"]) - 1
         config = self._config | {"gradient_booster": settings}
         return XGBoostTrees(binary.dumps(model), rounds, self.recipe, config)
@@ -239,9 +230,8 @@ class XGBoostTrees(Trees):
     @property
     def _blank_margins(self) -> Array:
         row = np.full((1, self.recipe.schema.count), np.nan)
-        return np.ravel(
-            self.native.inplace_predict(row, predict_type="margin", validate_features=False)
-        )
+        margins = self.native.inplace_predict(row, predict_type="margin", validate_features=False)
+        return np.ravel(margins)
 
     def join(self, others: Sequence[XGBoostTrees], shares: Array) -> XGBoostTrees:
         members = (self, *others)
@@ -262,9 +252,8 @@ class XGBoostTrees(Trees):
     def applying_link(self) -> XGBoostTrees:
         """The same margins, in a model that turns them into predictions as we do."""
         link, own = self.recipe.objective.link.name, objective_of(self._config)
-        if link not in ("sigmoid", "softmax", "exp") or (
-            link == own.link.name and own.name != "binary:logitraw"
-        ):
+        is_applied = link == own.link.name and own.name != "binary:logitraw"
+        if is_applied or link not in ("sigmoid", "softmax", "exp"):
             return self
         model = self._document()
         document.set_link(model, link, self.recipe.outputs)
@@ -295,7 +284,7 @@ class XGBoostTrees(Trees):
     def shap_values(self, data: Converted) -> Array:
         if not (rows := data.features.num_row()):
             return np.empty(0)
-        values = self.native.predict(data.features, pred_contribs=True, validate_features=False)
+        values = predicted(self.native, data.features, pred_contribs=True)
         values = values.reshape(rows, self.recipe.outputs, -1).astype(float)
         if (offset := data.features.get_base_margin()).size:  # XGBoost counts it as expected
             values[..., -1] -= offset.reshape(rows, -1)
@@ -307,14 +296,16 @@ class XGBoostTrees(Trees):
         trees = forest["trees"][: forest["iteration_indptr"][rounds]]
         per_round = len(trees) // rounds
 
+        def made_of(trees: list[binary.Tree]) -> XGBoostTrees:
+            return self._from_document(document.with_trees(model, trees))
+
         def look_up(data: Converted, start: int, stop: int) -> Array:
-            booster = self.native
+            part = self
             if start:  # XGBoost looks up only from the first round on
-                part = document.with_trees(model, trees[start * per_round : stop * per_round])
-                booster = self._from_document(part).with_threads(self.threads).native
-            options = {"iteration_range": (0, stop - start), "validate_features": False}
+                part = made_of(trees[start * per_round : stop * per_round])
+                part.threads = self.threads
             try:
-                return booster.predict(data.features, pred_leaf=True, **options)
+                return predicted(part.native, data.features, stop - start, pred_leaf=True)
             except xgb.core.XGBoostError as error:
                 if not isinstance(data.features, xgb.QuantileDMatrix):
                     raise
@@ -324,16 +315,12 @@ class XGBoostTrees(Trees):
                 ) from error
 
         def build(values: Array) -> Trees:
-            return self._from_document(
-                document.with_trees(model, list(map(write_tree, trees, values)))
-            )
+            return made_of(list(map(write_tree, trees, values)))
 
         intercept = np.zeros(self.recipe.outputs)
         if not self.recipe.needs_offset:
-            silent = [
-                write_tree(t, np.zeros((len(t["parents"]), t.leaf_size))) for t in trees[:per_round]
-            ]
-            intercept += self._from_document(document.with_trees(model, silent))._blank_margins
+            zeros = (np.zeros((len(tree["parents"]), tree.leaf_size)) for tree in trees[:per_round])
+            intercept += made_of(list(map(write_tree, trees, zeros)))._blank_margins
         shapes = list(map(read_tree, trees))
 
         def stored() -> list[Array]:

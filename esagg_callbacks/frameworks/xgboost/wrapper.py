@@ -25,13 +25,11 @@ def _typed(value: Any) -> Any:
 
 def _parameters(recipe: Recipe, known: Collection[str]) -> dict[str, Any]:
     """So that a clone trains as the run did."""
-    params = {
-        "random_state" if name == "seed" else name: value
-        if "constraints" in name
-        else _typed(value)
-        for name, value in recipe.parameters.items()
-        if name not in ("objective", "num_class") and (name != "feature_weights" or name in known)
-    }
+    left_out = {"objective", "num_class"} | {"feature_weights"}.difference(known)
+    params = {name: value for name, value in recipe.parameters.items() if name not in left_out}
+    params |= {name: _typed(value) for name, value in params.items() if "constraints" not in name}
+    if "seed" in params:
+        params["random_state"] = params.pop("seed")
     if isinstance(score := params.get("base_score"), list) and len(score) == 1:
         params["base_score"] = score[0]
     if recipe.objective.task == "binary" and isinstance(weights := recipe.class_weights, list):
@@ -41,18 +39,15 @@ def _parameters(recipe: Recipe, known: Collection[str]) -> dict[str, Any]:
 
 def wrapper_of(trees: XGBoostTrees) -> Any:
     recipe, labels = trees.recipe, trees.recipe.labels
-    named = labels is not None and list(map(repr, labels.tolist())) != list(
-        map(repr, range(len(labels)))
-    )
+    named = labels is not None and repr(labels.tolist()) != repr(list(range(len(labels))))
     kind = xgb.XGBRanker if recipe.objective.task == "ranking" else xgb.XGBRegressor
     if named:
         from .labelled import LabelledXGBClassifier as kind
     elif recipe.classes is not None:
         kind = xgb.XGBClassifier
     params = _parameters(recipe, kind().get_params())
-    wrapper = kind(
-        n_estimators=trees.n_rounds, n_jobs=trees.threads, missing=trees.missing, **params
-    )
+    own = {"n_estimators": trees.n_rounds, "n_jobs": trees.threads, "missing": trees.missing}
+    wrapper = kind(**own, **params)
     wrapper.load_model(bytearray(trees.applying_link().to_bytes()))
     wrapper.get_booster().set_attr(**{NOTE: recipe.note(trees.n_rounds)})
     # Loading puts the file's settings into the wrapper, and in older releases leaves some out.
