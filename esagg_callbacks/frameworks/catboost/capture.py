@@ -50,9 +50,7 @@ def recipe_of(model: catboost.CatBoost, resolved: dict[str, Any], is_sum: bool) 
     given = json.loads(metadata["params"]).get("flat_params", {})
     params = {name: value for name, value in given.items() if name not in HARMLESS}
     # Left automatic, these would follow the rounds and the rows.
-    params |= {
-        name: resolved[name] for name in ("loss_function", "learning_rate") if name in resolved
-    }
+    params |= {key: resolved[key] for key in ("loss_function", "learning_rate") if key in resolved}
     if coded:
         params["class_names"] = list(range(len(labels)))  # as places among the model's labels
     signs = resolved.get("monotone_constraints") or {}

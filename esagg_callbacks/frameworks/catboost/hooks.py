@@ -51,9 +51,7 @@ def _same_labels(a: Any, b: Any) -> bool:
     if a.shape != b.shape:
         return False
     try:
-        return bool(
-            np.allclose(a.astype(float), b.astype(float), rtol=1e-6, atol=0, equal_nan=True)
-        )
+        return np.allclose(a.astype(float), b.astype(float), rtol=1e-6, atol=0, equal_nan=True)
     except ValueError:
         return bool((a.astype(str) == b.astype(str)).all())
 
@@ -121,10 +119,8 @@ class CatBoostCallback(Callback):
             raise RuntimeError(SHARED)
         self._expected: Any = threading.get_ident(), info.iteration + 1
         self._round = self._facts["inherited"] + info.iteration
-        # `metric_period` makes CatBoost skip rounds.
-        if self._name is None or len(values := info.metrics[self._name][self._logged_name]) <= len(
-            self._scores
-        ):
+        values = [] if self._name is None else info.metrics[self._name][self._logged_name]
+        if len(values) <= len(self._scores):  # `metric_period` makes CatBoost skip rounds
             return True
         self._scores[self._round], score = values[-1], self._sign * values[-1]
         self._progress.update(self._round, score)
@@ -148,12 +144,10 @@ class CatBoostCallback(Callback):
 
         X, y = _split_valid(self.valid)
         self._contents = contents_of(X) if y is None else Rows(X, y)
-        if self._contents.y is None:
+        if (labels := self._contents.y) is None:
             raise ValueError("The validation Pool has no labels.")
-        if np.asarray(self._contents.y).dtype.kind == "f":
-            make_targets(
-                self._contents.y, censored=objective.task == "survival", gaps=objective.allows_gaps
-            )
+        if np.asarray(labels).dtype.kind == "f":
+            make_targets(labels, censored=objective.task == "survival", gaps=objective.allows_gaps)
         self._name = self._choose_set(X, train, list(call["test_pool"] or []))
         if self._facts["needs_offset"] and self._contents.offset is None:
             raise ValueError("The training Pool has a baseline, but the validation set has none.")
@@ -169,9 +163,8 @@ class CatBoostCallback(Callback):
         elif self._name is not None:
             self._logged_name = _logged_name(info.metrics[self._name], params)
             self._sign = -1 if is_maximized(self._logged_name) else 1
-        self._metric, follows = self._options.followed(
-            lambda: followed if is_object else None, True
-        )
+        own = followed if is_object else None
+        self._metric, follows = self._options.followed(lambda: own, True)
         self._follows_log = follows and self._name is not None
         assert objective.loss is not None
         guards = Scoring(objective.loss, objective.link, followed).guards_probabilities
@@ -182,9 +175,10 @@ class CatBoostCallback(Callback):
         """The name under which CatBoost logs our validation set, if it does."""
         pool, self._pool = X if isinstance(X, catboost.Pool) else None, None
         names = [f"validation_{i}" for i in range(len(evals))] if len(evals) > 1 else ["validation"]
-        places = [i for i, other in enumerate(evals) if other is X] or [
-            i for i, other in enumerate(evals) if _same_labels(other.get_label(), self._contents.y)
-        ]
+        places = [i for i, other in enumerate(evals) if other is X]
+        if not places:
+            y = self._contents.y
+            places = [i for i, other in enumerate(evals) if _same_labels(other.get_label(), y)]
 
         def is_training(candidate: Any) -> bool:
             return candidate is train or (candidate.shape == train.shape and candidate == train)
@@ -197,11 +191,9 @@ class CatBoostCallback(Callback):
             if self._patience is not None:
                 choose_validation([], bool, None, _HOW)
             return None
-        listed = [names[i] for i in places]
-        chosen = choose_validation(
-            listed, lambda i: is_training(evals[places[i]]), self.valid_name, _HOW
-        )
-        self._pool = evals[places[chosen]]
+        listed, pools = [names[i] for i in places], [evals[i] for i in places]
+        chosen = choose_validation(listed, lambda i: is_training(pools[i]), self.valid_name, _HOW)
+        self._pool = pools[chosen]
         if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
             self._contents = replace(contents_of(self._pool), y=self._contents.y)
         return listed[chosen]
@@ -212,11 +204,8 @@ class CatBoostCallback(Callback):
         if not rows:
             raise ValueError("it has no rows.")
         schema.check_count(count)
-        if (
-            self._facts["needs_offset"]
-            and self.test_offset is None
-            and not (is_pool and np.size(X.get_baseline()))
-        ):
+        has_offset = self.test_offset is not None or (is_pool and np.size(X.get_baseline()))
+        if self._facts["needs_offset"] and not has_offset:
             raise ValueError("the training Pool has a baseline, so pass test_offset=.")
 
     def _read_run(self, fitted: Any, X_valid: Any) -> Run:
@@ -229,17 +218,15 @@ class CatBoostCallback(Callback):
         X, y = _split_valid(self.valid) if X_valid is None else (X_valid, None)
         X, y = X if isinstance(X, tuple) else (X, y)
         contents = replace(self._contents, X=X, y=self._contents.y if y is None else y)
+        pool = self._pool
         if isinstance(X, catboost.Pool) and X.has_label():
-            contents = Rows(X)  # its own, whatever the order of its rows
+            contents, pool = Rows(X), X  # its own, whatever the order of its rows
         elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
             contents = replace(contents, offset=None)
         rows = local_rows(self._trained(fitted), contents)
-        pool = X if isinstance(X, catboost.Pool) and X.has_label() else self._pool
         logged, rounds = None, rows.trees.n_rounds
-        if (
-            self._follows_log
-            and len(self._scores) >= max(rounds, self._round) - self._facts["inherited"]
-        ):
+        is_complete = len(self._scores) >= max(rounds, self._round) - self._facts["inherited"]
+        if self._follows_log and is_complete:
             logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
         options = replace(self._options, metric=self._metric)
         run = replay(rows, options, (self.X_test, self.test_offset), logged, pool, self._patience)

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import Array
 from ...core.loss.links import Link
 from ...core.loss.losses import parse_loss
 from ...core.loss.metrics import Metric, parse_metric
 from ...core.loss.scoring import Objective
-from ...core.loss.targets import Targets
 from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
 from .library import catboost
@@ -86,11 +84,10 @@ def objective_of(params: dict[str, Any]) -> Objective:
 def is_maximized(description: str) -> bool:
     # These checks take any AUC for a binary one, and refuse the types of the others.
     description = "AUC" if description.startswith("AUC:") else description
-    if not catboost.core.is_maximizable_metric(
-        description
-    ) and not catboost.core.is_minimizable_metric(description):
+    maximize = bool(catboost.core.is_maximizable_metric(description))
+    if not maximize and not catboost.core.is_minimizable_metric(description):
         raise UnsupportedError(f"CatBoost's metric {description!r} has no direction. Pass metric=.")
-    return bool(catboost.core.is_maximizable_metric(description))
+    return maximize
 
 
 def followed_metric(params: dict[str, Any]) -> str:
@@ -124,30 +121,19 @@ def evaluated_by_catboost(params: dict[str, Any]) -> Metric:
 
 
 def metric_of_object(metric: Any) -> Metric:
-    return framework_metric(
-        type(metric).__name__, bool(metric.is_max_optimal()), "catboost", (metric,)
-    )
+    maximize = bool(metric.is_max_optimal())
+    return framework_metric(type(metric).__name__, maximize, "catboost", (metric,))
 
 
 def evaluate(metric: Any, *arguments: Any) -> float:
-    """`metric` is a description, or an object of the user's."""
-    if isinstance(metric, str):
-        return _evaluated_by_catboost(metric, *arguments)
-    margins, targets, _ = arguments
-    approxes = margins.reshape(len(margins), -1).T
-    return float(metric.get_final_error(*metric.evaluate(approxes, targets.y.T, targets.weight)))
-
-
-def _evaluated_by_catboost(
-    description: str,
-    weighted: bool,
-    class_weights: tuple[float, ...] | None,
-    margins: Array,
-    t: Targets,
-    link: Link,
-) -> float:
+    """`metric` is a description, which its weighting follows, or an object of the user's."""
     from catboost.utils import eval_metric
 
+    *weighting, margins, t, _ = arguments
+    if not isinstance(metric, str):
+        approxes = margins.reshape(len(margins), -1).T
+        return float(metric.get_final_error(*metric.evaluate(approxes, t.y.T, t.weight)))
+    weighted, class_weights = weighting
     rows = slice(None) if t.group is None else np.argsort(t.group, kind="stable")
     weight = t.weight
     if class_weights is not None:
@@ -156,4 +142,4 @@ def _evaluated_by_catboost(
     if t.group is not None:
         options["group_id"] = t.group[rows]
     y = np.where(np.isinf(t.y), -1, t.y)  # as SurvivalAft writes an open end
-    return float(eval_metric(y[rows], margins[rows], description, thread_count=1, **options)[0])
+    return float(eval_metric(y[rows], margins[rows], metric, thread_count=1, **options)[0])

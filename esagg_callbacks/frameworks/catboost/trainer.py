@@ -45,10 +45,8 @@ def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
 
 
 def planned(member: Recipe, seed: int) -> Recipe:
-    given, name = (
-        member.wrapper.get_params() if member.wrapper else member.parameters,
-        member.loss and member.loss.name,
-    )
+    given = member.wrapper.get_params() if member.wrapper else member.parameters
+    name = member.loss and member.loss.name
     params = {key: value for key, value in given.items() if key not in _REPLACED}
     if member.needs_offset and len(member.levels) > 1:
         raise UnsupportedError("it takes no offset for several quantiles")
@@ -91,11 +89,8 @@ def quiet(recipe: Recipe, rounds: int, threads: int | None) -> dict[str, Any]:
     """The parameters of a run that keeps all its rounds, and neither prints nor writes unasked."""
     params = {"allow_writing_files": False, **recipe.parameters}
     params |= {"iterations": rounds, "use_best_model": False}
-    params |= (
-        {}
-        if params.keys() & {"verbose", "silent", "logging_level"}
-        else {"logging_level": "Silent"}
-    )
+    if not params.keys() & {"verbose", "silent", "logging_level"}:
+        params["logging_level"] = "Silent"
     return params | ({"thread_count": threads} if threads else {})
 
 

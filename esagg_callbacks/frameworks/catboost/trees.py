@@ -6,7 +6,6 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -32,21 +31,6 @@ from .scoring import evaluated_by_catboost, followed_metric, metric_of
 
 _FULLER_TABLE = "LeaveMostDiversifiedTable"
 _ABSENT_CLASS = -700.0  # CatBoost gives it minus infinity, with which nothing can be weighted
-
-
-def _evaluated_on_pool(
-    silent: catboost.CatBoost,
-    pool: catboost.Pool,
-    name: str,
-    margins: Array,
-    t: Targets,
-    link: Link,
-) -> float:
-    """A model whose leaves are zero predicts the baseline, so CatBoost can score any blend."""
-    copy = pool.slice(np.arange(len(t)))
-    copy.set_baseline(margins[:, None])
-    values = silent.eval_metrics(copy, [name], ntree_end=1, thread_count=1)
-    return float(next(iter(values.values()))[0])
 
 
 def _load(content: bytes, empty: catboost.CatBoost | None = None) -> Any:
@@ -83,20 +67,17 @@ class CatBoostTrees(Trees):
         self.recipe = recipe or recipe_of(self.native, self._params, is_sum)
         # In training, a row's category statistics leave out its own label and the later ones.
         self.places_exactly = not self.recipe.schema.columns
-        self.plain_steps = (
-            self.places_exactly and self._params.get("leaf_estimation_iterations") == 1
-        )
+        is_one_step = self._params.get("leaf_estimation_iterations") == 1
+        self.plain_steps = self.places_exactly and is_one_step
 
     @classmethod
     def from_fitted(cls, fitted: Any, trained_rounds: int | None = None) -> CatBoostTrees:
         if not isinstance(fitted, catboost.CatBoost) or not fitted.is_fitted():
             raise ValueError("Expected a fitted CatBoost model: call fit first.")
         trees = cls(serialized(fitted)).having(function=function_of(fitted))
-        trees.cut_short = (
-            bool(trees._params.get("use_best_model"))
-            and trees.n_rounds < trees._params["iterations"]
-        )
-        if not trees._params.get("model_shrink_rate") or not trees._params.get("use_best_model"):
+        keeps_best = bool(trees._params.get("use_best_model"))
+        trees.cut_short = keeps_best and trees.n_rounds < trees._params["iterations"]
+        if not keeps_best or not trees._params.get("model_shrink_rate"):
             return trees
         if trained_rounds is None:
             raise ValueError(
@@ -159,8 +140,15 @@ class CatBoostTrees(Trees):
         if name.startswith("QueryAUC") and "use_weights" not in name and np.ptp(X.get_weight()):
             # Training uses the rows' weights for it, and `eval_metrics` only when told to.
             name += f"{';' if ':' in name else ':'}use_weights=true"
-        function = partial(_evaluated_on_pool, silent, X, name)
-        return replace(metric, function=function, any_rows=False, source=None)
+
+        def evaluate(margins: Array, t: Targets, link: Link) -> float:
+            """A model of zero leaves predicts the baseline, so CatBoost can score any blend."""
+            copy = X.slice(np.arange(len(t)))
+            copy.set_baseline(margins[:, None])
+            values = silent.eval_metrics(copy, [name], ntree_end=1, thread_count=1)
+            return float(next(iter(values.values()))[0])
+
+        return replace(metric, function=evaluate, any_rows=False, source=None)
 
     def own_output(self, data: Converted) -> tuple[Array, Array] | None:
         if self.recipe.objective.name == "custom" or data.features is None:
@@ -215,18 +203,15 @@ class CatBoostTrees(Trees):
         baseline = None
         if isinstance(X, catboost.Pool):
             self.recipe.schema.check_count(X.num_col())
-            if np.size(carried := X.get_baseline()):
-                baseline = flat_column(carried).astype(float)
+            if np.size(held := X.get_baseline()):
+                baseline = flat_column(held).astype(float)
         elif (X := self.native_input(X)).shape[0]:  # a Pool refuses to have no rows
             options = pool_arguments(self.recipe.schema)
             X = catboost.Pool(X, thread_count=self.threads or -1, **options)
         rows = X.shape[0]
         offsets = self.offset_for(rows, offset, baseline)
-        return Converted(
-            X if rows else None,
-            0.0 if offsets is None else offsets,
-            0.0 if baseline is None else baseline,
-        )
+        carried = 0.0 if baseline is None else baseline
+        return Converted(X if rows else None, 0.0 if offsets is None else offsets, carried)
 
     def _call(self, pool: catboost.Pool | None, start: int = 0, stop: int = 0) -> Array:
         if pool is None:
@@ -269,9 +254,7 @@ class CatBoostTrees(Trees):
     def lifted(self, constant: float, needs_offset: bool) -> CatBoostTrees:
         model = _load(self._content)
         scale, bias = model.get_scale_and_bias()
-        model.set_scale_and_bias(
-            scale, (np.zeros(leaf_size(self.native)) + bias + constant).tolist()
-        )
+        model.set_scale_and_bias(scale, (np.full(leaf_size(model), constant) + bias).tolist())
         return CatBoostTrees(serialized(model), replace(self.recipe, needs_offset=needs_offset))
 
     def importances(self, by_round: Array) -> Array:
@@ -324,7 +307,7 @@ class CatBoostTrees(Trees):
 
     def averaged_with(self, retrained: CatBoostTrees) -> CatBoostTrees:
         """A file holds one table of statistics for a feature, so both read the fuller one."""
-        return self._summed([retrained, self], [0.5, 0.5], _FULLER_TABLE)
+        return self._summed([retrained, self], np.full(2, 0.5), _FULLER_TABLE)
 
     def in_class_order(self, order: Array) -> CatBoostTrees:
         def reordered(values: Any) -> Array:
@@ -343,11 +326,8 @@ class CatBoostTrees(Trees):
         edit_params(model, "data_processing_options", **lists)
         names = {"class_names": lists["class_names"]}
         metadata["class_params"] = json.dumps(json.loads(metadata["class_params"]) | names)
-        recipe, loss = (
-            self.recipe.with_parameters(class_names=np.argsort(order).tolist()),
-            self.recipe.loss,
-        )
-        loss = loss and loss.in_class_order(order)
+        recipe = self.recipe.with_parameters(class_names=np.argsort(order).tolist())
+        loss = recipe.loss and recipe.loss.in_class_order(order)
         objective = replace(recipe.objective, loss=loss or recipe.objective.loss)
         return CatBoostTrees(serialized(model), replace(recipe, loss=loss, objective=objective))
 
@@ -364,11 +344,9 @@ class CatBoostTrees(Trees):
         return CatBoostTrees(serialized(model), self.recipe)
 
     def join(self, others: Sequence[CatBoostTrees], shares: Array) -> CatBoostTrees:
-        return self._summed([self, *others], shares.tolist(), "KeepAllTables")
+        return self._summed([self, *others], shares, "KeepAllTables")
 
-    def _summed(
-        self, parts: list[CatBoostTrees], shares: list[float], policy: str
-    ) -> CatBoostTrees:
+    def _summed(self, parts: list[CatBoostTrees], shares: Array, policy: str) -> CatBoostTrees:
         models = [_load(part._content) for part in parts]
         for model in models:  # columns may be unnamed in one and named by their numbers in another
             if list(model.feature_names_) == list(map(str, range(self.recipe.schema.count))):
@@ -376,8 +354,7 @@ class CatBoostTrees(Trees):
         # Asymmetric trees refuse to keep all tables even if there are none.
         policy = policy if self.recipe.schema.places("category") else _FULLER_TABLE
         try:
-            joined = catboost.sum_models(models, shares, policy)
-            return self._labelled_like_this(joined)
+            return self._labelled_like_this(catboost.sum_models(models, shares.tolist(), policy))
         except catboost.CatBoostError as error:
             raise ValueError(
                 "CatBoost cannot sum and save models that hold statistics of categorical features, "

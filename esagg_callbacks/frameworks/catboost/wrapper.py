@@ -34,9 +34,8 @@ def _parameters(trees: CatBoostTrees) -> dict[str, Any]:
     if recipe.labels is not None and (np.diff(np.argsort(recipe.labels[order])) < 0).any():
         params["class_names"] = recipe.labels[order].tolist()
     if isinstance(weights := recipe.class_weights, list):
-        params["class_weights"] = (
-            np.array(weights)[order] * params.get("class_weights", 1)
-        ).tolist()
+        product = np.array(weights)[order] * params.get("class_weights", 1)
+        params["class_weights"] = product.tolist()
     return params
 
 
@@ -49,10 +48,9 @@ def _immutable(value: Any) -> Any:
 
 def wrapper_of(trees: CatBoostTrees) -> Any:
     model, recipe = trees.export(trees.recipe.note(trees.n_rounds)), trees.recipe
-    if recipe.labels is not None and repr(np.asarray(model.classes_).tolist()) != repr(
-        recipe.labels.tolist()
-    ):
-        _name_classes(model, recipe.labels)
+    labels = recipe.labels
+    if labels is not None and repr(np.asarray(model.classes_).tolist()) != repr(labels.tolist()):
+        _name_classes(model, labels)
     kind = catboost.CatBoostRanker if recipe.objective.task == "ranking" else type(model)
     params = _parameters(trees) | pool_arguments(recipe.schema)
     if recipe.objective.name == "custom":  # a regressor takes its link from this
