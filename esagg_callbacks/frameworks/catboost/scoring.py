@@ -1,7 +1,5 @@
 """CatBoost's objectives and metrics in our terms, from its parameters."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The schema that a LightGBM model implies, and rows in the form that it takes."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any
 

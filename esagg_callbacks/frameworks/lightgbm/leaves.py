@@ -1,7 +1,5 @@
 """Reading and writing the leaves in a LightGBM tree's text."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

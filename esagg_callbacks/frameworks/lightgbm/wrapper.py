@@ -1,7 +1,5 @@
 """A scaled model inside LightGBM's own scikit-learn wrapper."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

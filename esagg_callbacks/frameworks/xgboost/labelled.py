@@ -1,7 +1,5 @@
 """XGBoost's classifier knows only the labels 0, 1, ... Importing this module imports XGBoost."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

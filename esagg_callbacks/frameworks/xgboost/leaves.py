@@ -1,7 +1,5 @@
 """Reading and writing the leaves of an XGBoost tree."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

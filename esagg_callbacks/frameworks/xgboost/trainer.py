@@ -1,7 +1,5 @@
 """Training with XGBoost."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import replace
 from functools import partial

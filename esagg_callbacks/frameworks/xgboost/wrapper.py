@@ -1,7 +1,5 @@
 """A scaled model inside XGBoost's own scikit-learn wrapper."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection
 from typing import Any
