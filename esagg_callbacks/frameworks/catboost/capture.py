@@ -80,13 +80,9 @@ def function_of(fitted: catboost.CatBoost) -> Any:
 def contents_of(pool: catboost.Pool) -> Rows:
     """A Pool does not tell weights of 1 from none."""
     baseline, weight = np.asarray(pool.get_baseline(), dtype=float), np.asarray(pool.get_weight())
-    return Rows(
-        pool,
-        np.asarray(pool.get_label()) if pool.has_label() else None,
-        None if (weight == 1).all() else weight,
-        flat_column(baseline) if baseline.size else None,
-        pool.get_group_id_hash(),
-    )
+    y = np.asarray(pool.get_label()) if pool.has_label() else None
+    offset = flat_column(baseline) if baseline.size else None
+    return Rows(pool, y, None if (weight == 1).all() else weight, offset, pool.get_group_id_hash())
 
 
 def running_call() -> tuple[dict[str, Any], dict[str, Any]]:

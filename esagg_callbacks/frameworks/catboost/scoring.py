@@ -13,7 +13,10 @@ from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
 from .library import catboost
 
-_RANKING = ("ranking", "identity", "pairwise")
+_BY_PAIRS = (
+    *("PairLogit", "PairLogitPairwise", "YetiRank", "YetiRankPairwise"),
+    *("LambdaMart", "StochasticRank", "StochasticFilter"),
+)
 # objective: (task, link, loss)
 _OBJECTIVES = {
     "RMSE": ("regression", "identity", "squared_error"),
@@ -42,13 +45,7 @@ _OBJECTIVES = {
     "SurvivalAft": ("survival", "identity", "aft_{dist}@{scale}"),
     "QueryRMSE": ("ranking", "identity", "query_squared_error"),
     "QuerySoftMax": ("ranking", "identity", "query_softmax@{beta}"),
-    "PairLogit": _RANKING,
-    "PairLogitPairwise": _RANKING,
-    "YetiRank": _RANKING,
-    "YetiRankPairwise": _RANKING,
-    "LambdaMart": _RANKING,
-    "StochasticRank": _RANKING,
-    "StochasticFilter": _RANKING,
+    **dict.fromkeys(_BY_PAIRS, ("ranking", "identity", "pairwise")),
 }
 _DEFAULTS = {"alpha": "0.5", "dist": "Normal", "scale": "1", "beta": "1"}
 # Metrics of ours that equal CatBoost's, and add up over the partitions of a cluster.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -129,10 +130,6 @@ def schedules_of(rounds: Sequence[Mapping[str, Any]], inherited: int) -> dict[st
     return canonical({name: np.array(values).tolist() for name, values in numbers.items()})
 
 
-def is_constructed(dataset: lgb.Dataset) -> bool:
-    return dataset._handle is not None
-
-
 def contents_of(dataset: lgb.Dataset) -> Rows:
     # After training with init_model, init_score holds the inherited trees, and is no offset.
     label, offset = dataset.get_label(), None if dataset._predictor else dataset.get_init_score()
@@ -141,6 +138,30 @@ def contents_of(dataset: lgb.Dataset) -> Rows:
     sizes = dataset.get_group()
     group = None if sizes is None else np.repeat(np.arange(len(sizes)), np.asarray(sizes, int))
     return Rows(dataset, label, dataset.get_weight(), offset, group)
+
+
+def carried_by(X: Any) -> Rows:
+    if not isinstance(X, lgb.Dataset):
+        return Rows(X)
+    if X._handle is not None:  # it has been constructed
+        return contents_of(X)
+    if X.used_indices is not None:
+        whole = carried_by(X.reference)
+        return replace(replace(whole, X=whole.y).take(np.asarray(X.used_indices)), X=X)
+    # Constructing it would free its features, so construct a stand-in.
+    from_file = isinstance(X.data, str | Path)
+    blank = None if from_file else np.zeros(np.shape(X.data)[0])
+    stand_in = lgb.Dataset(
+        X.data if blank is None else blank[:, None],
+        blank if X.label is None else X.label,
+        weight=X.weight,
+        group=X.group,
+        init_score=X.init_score,
+        params={"verbose": -1} | ((X.params or {}) if from_file else {}),
+    )
+    rows = contents_of(stand_in.construct())
+    ones = X.weight is not None and rows.sample_weight is None  # which LightGBM drops
+    return replace(rows, X=X, sample_weight=np.ones(len(rows.y)) if ones else rows.sample_weight)
 
 
 def refused_in(rows: Any) -> list[str]:

@@ -1,16 +1,13 @@
-"""What a Dataset holds, whether it is constructed, a subset or a file."""
+"""A Dataset's features, whether it is constructed, a subset or a file."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...trees.rows import Rows
 from ...trees.tables import as_table
-from .capture import contents_of, is_constructed
 from .library import lgb
 
 
@@ -22,30 +19,6 @@ def dataset_features(X: Any, width: int) -> Any:
         whole = dataset_features(X.reference, width)
         return None if whole is None else as_table(whole).take(np.asarray(X.used_indices))
     return _read_rows(X.data, X.params or {}, width) if isinstance(X.data, str | Path) else X.data
-
-
-def carried_by(X: Any) -> Rows:
-    if not isinstance(X, lgb.Dataset):
-        return Rows(X)
-    if is_constructed(X):
-        return contents_of(X)
-    if X.used_indices is not None:
-        whole = carried_by(X.reference)
-        return replace(replace(whole, X=whole.y).take(np.asarray(X.used_indices)), X=X)
-    # Constructing it would free its features, so construct a stand-in.
-    from_file = isinstance(X.data, str | Path)
-    blank = None if from_file else np.zeros(np.shape(X.data)[0])
-    stand_in = lgb.Dataset(
-        X.data if blank is None else blank[:, None],
-        blank if X.label is None else X.label,
-        weight=X.weight,
-        group=X.group,
-        init_score=X.init_score,
-        params={"verbose": -1} | ((X.params or {}) if from_file else {}),
-    )
-    rows = contents_of(stand_in.construct())
-    ones = X.weight is not None and rows.sample_weight is None  # which LightGBM drops
-    return replace(rows, X=X, sample_weight=np.ones(len(rows.y)) if ones else rows.sample_weight)
 
 
 def _read_rows(path: str | Path, params: dict[str, Any], width: int) -> Any:

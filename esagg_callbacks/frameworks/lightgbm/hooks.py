@@ -253,9 +253,9 @@ class LightGBMCallback(LiveCallback):
     def _with_margins(self, checkpoint: Checkpoint) -> Checkpoint:
         with np.errstate(all="ignore"):
             margins, scale = self._link.inverse(checkpoint.margins), self._link.scale
-        exact = self._link.name not in ("sigmoid", "softmax") or (
-            margins.min() * scale >= _LOWEST_LOGIT and margins.max() * scale <= _HIGHEST_LOGIT
-        )
+        if self._link.name not in ("sigmoid", "softmax"):
+            return checkpoint._replace(margins=margins, exact=True)
+        exact = margins.min() * scale >= _LOWEST_LOGIT and margins.max() * scale <= _HIGHEST_LOGIT
         return checkpoint._replace(margins=margins, exact=bool(exact))
 
     def _validation_rows(self, X_valid: Any) -> list[tuple[Any, Any]] | None:

@@ -27,8 +27,8 @@ from ...trees.rows import Rows
 from ...trees.schema import Schema
 from ...trees.tables import is_sparse
 from .blocks import MIN_ROWS, Blocks
-from .capture import recipe_of, refused_in
-from .datasets import carried_by, dataset_features
+from .capture import carried_by, recipe_of, refused_in
+from .datasets import dataset_features
 from .features import native_input, stored_categories, to_matrix
 from .leaves import read_sums, read_tree, shift_tree, write_tree
 from .library import lgb

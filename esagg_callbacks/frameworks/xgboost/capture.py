@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ...callback.inspection import caller_locals, training_locals
+from ...core.checkpoints.folds import FoldRows
+from ...core.checks import Array
+from ...core.threads import in_another_thread
 from ...trees.recipe import NOTE, OF_THE_ROWS, Recipe
 from ...trees.rows import Rows
 from . import document
 from .boosters import load_booster
 from .features import missing_of, schema_of, with_categories_of
-from .folds import SPLITTING
 from .leaves import rate_of
 from .library import xgb
 from .scoring import Config, config_of, flattened, objective_of, outputs_of, uses_dropout
@@ -22,6 +24,9 @@ from .scoring import Config, config_of, flattened, objective_of, outputs_of, use
 _ALIASES = ("eta", "lambda", "alpha", "min_split_loss")  # the configuration has both names
 _REFUSED = {"lambdarank_unbiased": "1", "process_type": "update"}
 _DEFAULT_RATE = 0.3
+_SPLITTING = "nfold stratified folds seed shuffle"
+_BASE = 2**20  # a row's number is written in two digits, which float32 holds exactly
+_COMPARED_ROWS = 100
 COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
@@ -150,7 +155,7 @@ def contents_of(data: xgb.DMatrix) -> Rows:
 def running_call(is_cv: bool) -> dict[str, Any]:
     """The arguments of the `train` or `cv` that is running."""
     names = "params dtrain obj maximize callbacks custom_metric "
-    names += f"metrics fpreproc {SPLITTING}" if is_cv else "evals"
+    names += f"metrics fpreproc {_SPLITTING}" if is_cv else "evals"
     return training_locals("xgboost.training", "train cv", names)
 
 
@@ -171,3 +176,44 @@ def recipe_of_run(
         inherited=booster.num_boosted_rounds() - 1,
         unknown=frozenset(),
     )
+
+
+def splits_of(call: dict[str, Any]) -> list[tuple[Array, Array]]:
+    """The training and validation rows of each fold, which `cv` keeps no record of.
+
+    They come from the same call on rows that hold their own numbers.
+    """
+    data, splits = call["dtrain"], []
+    digits = np.column_stack(np.divmod(np.arange(data.num_row()), _BASE))
+    numbered = xgb.DMatrix(digits + 1.0, data.get_label() if data.get_label().size else None)
+    if len(sizes := np.diff(data.get_uint_info("group_ptr"))):
+        numbered.set_group(sizes)
+
+    def note(train: xgb.DMatrix, valid: xgb.DMatrix, params: Any) -> tuple[Any, ...]:
+        a, b = ((each.get_data().toarray().astype(int) - 1) @ [_BASE, 1] for each in (train, valid))
+        splits.append((a, b))
+        return train, valid, params
+
+    state, options = np.random.get_state(), {name: call[name] for name in _SPLITTING.split()}
+    in_another_thread(lambda: xgb.cv({}, numbered, 0, fpreproc=note, as_pandas=False, **options))
+    np.random.set_state(state)  # which cv reseeds
+    return splits
+
+
+def fold_rows(call: dict[str, Any], splits: list[tuple[Array, Array]], sets: list[Any]) -> FoldRows:
+    """`sets` are the validation matrices, against which the `splits` are checked."""
+    data = call["dtrain"]
+
+    def head(matrix: xgb.DMatrix, rows: Array) -> Any:
+        return matrix.slice(rows[:_COMPARED_ROWS], allow_groups=True).get_data()
+
+    def holds(valid: xgb.DMatrix, rows: Array) -> bool:
+        if valid.num_row() != len(rows):
+            return False
+        if call["fpreproc"] is None:
+            return not (head(data, rows) != head(valid, np.arange(len(rows)))).nnz
+        labels = data.get_label().reshape(data.num_row(), -1)  # it may have changed the features
+        return np.array_equal(labels[rows].ravel(), valid.get_label().ravel())
+
+    places = [rows for _, rows in splits]
+    return FoldRows(places if all(map(holds, sets, places)) else None, data.num_row())

@@ -24,9 +24,8 @@ from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Prefix, Trees, checked_link
 from .boosters import predicted
-from .capture import contents_of, recipe_of_run, running_call, tree_settings
+from .capture import contents_of, fold_rows, recipe_of_run, running_call, splits_of, tree_settings
 from .document import BLEND_MARK, content_of, dart_weights
-from .folds import fold_rows, splits_of
 from .library import xgb
 from .scoring import (
     Config,

@@ -94,16 +94,11 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
         document.forest(model).pop("cats", None)
         start = bytearray(binary.dumps(model))
     is_interval = params.get("objective") == "survival:aft"
-    return xgb.training.train(
-        params,
-        matrix_of(rows, is_interval, **options),
-        rounds,
-        evals=[(matrix_of(setup.valid, is_interval, **options), "valid")] if setup.valid else None,
-        obj=recipe.function,
-        xgb_model=start,
-        callbacks=callbacks + params.pop("callbacks", []),
-        verbose_eval=False,
-    )
+    data = matrix_of(rows, is_interval, **options)
+    evals = [(matrix_of(setup.valid, is_interval, **options), "valid")] if setup.valid else None
+    callbacks += params.pop("callbacks", [])
+    run = {"evals": evals, "obj": recipe.function, "xgb_model": start, "callbacks": callbacks}
+    return xgb.training.train(params, data, rounds, verbose_eval=False, **run)
 
 
 def _fit(recipe: Recipe, rows: Rows, rounds: int, setup: Setup, callbacks: list[Any]) -> Any:

@@ -188,12 +188,10 @@ class XGBoostTrees(Trees):
             yield margins + data.offset if np.ndim(data.offset) else margins
 
     def predict(self, X: Any, offset: Any, raw: bool) -> Array:
-        linked = (
-            not raw
-            and applies_link(self._config["objective"]["name"])
-            and self.recipe.objective.name != "custom"
-            and self.recipe.objective.link.name != "sorted"  # as older releases do not
-        )
+        objective = self.recipe.objective
+        # Older releases do not sort quantiles.
+        is_theirs = objective.name != "custom" and objective.link.name != "sorted"
+        linked = not raw and is_theirs and applies_link(self._config["objective"]["name"])
         if isinstance(X, xgb.DMatrix):
             values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
         elif not (X := self.recipe.schema.matrix(X)).shape[0]:
@@ -207,7 +205,7 @@ class XGBoostTrees(Trees):
                 validate_features=False,
             )
         values = self._shaped(values)
-        return values if raw or linked else self.recipe.objective.link(values)
+        return values if raw or linked else objective.link(values)
 
     def _from_document(self, model: document.Document) -> XGBoostTrees:
         forest = document.forest(model)
