@@ -177,3 +177,18 @@ def test_a_runs_own_rows_pass_in_any_order(framework, params, task, tmp_path):
 def test_newer_rows_of_the_same_kind_pass(framework, task, rows):
     booster = train(framework, make_data(task), rounds=12, callback=None).booster
     assert esagg.refine(booster, *pairs(make_data(task, 1, (rows, 300, 1)))).n_trees > 0
+
+
+@pytest.mark.parametrize("operation", [esagg.refine, esagg.refit])
+def test_explicit_pairs_are_refused_wherever_they_were_seen(operation):
+    data, listed = make_data("relevance"), [(k, k + 1) for k in range(0, 300, 2)]
+    sets = [esagg.Rows(p.X, p.y, group=np.arange(len(p.y)) // 10) for p in parts(data)[:2]]
+    pools = [catboost.Pool(each.X, each.y, group_id=each.group, pairs=listed) for each in sets]
+    model = catboost.CatBoostRanker(
+        8, loss_function="PairLogit", verbose=0, allow_writing_files=False, use_best_model=False
+    )
+    callback = esagg.CatBoostCallback(pools[1], stop=None)
+    model.fit(pools[0], eval_set=pools[1], callbacks=[callback])
+    for arguments in ((model, *pools), (callback.aggregate(), *sets)):
+        with pytest.raises(esagg.UnsupportedError, match="explicit pairs"):
+            operation(*arguments)

@@ -1,5 +1,6 @@
 """`Rows` gives what a tuple or the framework's own container gives."""
 
+import catboost
 import numpy as np
 import pytest
 from kit import assert_close, containers, make_data, parts, train
@@ -54,3 +55,27 @@ def test_parts_that_do_not_fit_are_named(extras, message):
     valid = esagg.Rows(data.valid.X, data.valid.y, offset=0 if "offset" in extras else None)
     with pytest.raises(ValueError, match=message):
         esagg.refine(train("lightgbm", data, rounds=5).booster, rows, valid)
+
+
+def weighted_rows():
+    data = make_data()
+    return data, esagg.Rows(data.valid.X, data.valid.y, 1.0 + 9 * (data.valid.X[:, 0] > 0))
+
+
+def test_aggregate_takes_rows(framework):
+    data, rows = weighted_rows()
+    booster = train(framework, data, rounds=10, callback=None).booster
+    expected = esagg.aggregate(booster, rows.X, rows.y, sample_weight=rows.sample_weight)
+    assert_close(esagg.aggregate(booster, rows).recording.losses, expected.recording.losses)
+
+
+@pytest.mark.parametrize("has_eval_set", [False, True])
+def test_catboosts_callback_takes_rows(has_eval_set):
+    data, rows = weighted_rows()
+    pool = catboost.Pool(rows.X, rows.y, weight=rows.sample_weight)
+    callback = esagg.CatBoostCallback(rows, stop=None)
+    model = catboost.CatBoostRegressor(10, verbose=0, allow_writing_files=False)
+    options = {"eval_set": pool, "use_best_model": False} if has_eval_set else {}
+    model.fit(data.train.X, data.train.y, callbacks=[callback], **options)
+    expected = esagg.aggregate(model, pool).recording.losses
+    assert_close(callback.aggregate().recording.losses, expected)

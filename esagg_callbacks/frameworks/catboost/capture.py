@@ -85,6 +85,11 @@ def contents_of(pool: catboost.Pool) -> Rows:
     return Rows(pool, y, None if (weight == 1).all() else weight, offset, pool.get_group_id_hash())
 
 
+def refused_in(pool: catboost.Pool) -> list[str]:
+    """A Pool does not show its pairs, which may say something else than its labels."""
+    return ["explicit pairs"] if pool.num_pairs() else []
+
+
 def running_call() -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of the `fit` that is running, and the facts that only its rows show."""
     call = training_locals("catboost.core", "_train", "self params train_pool test_pool init_model")
@@ -97,5 +102,6 @@ def running_call() -> tuple[dict[str, Any], dict[str, Any]]:
         "weighted": bool(np.not_equal(train.get_weight(), 1).any()),
         "needs_offset": bool(np.size(train.get_baseline())),
         "n_rows": train.num_row(),
+        "refused": refused_in(train),
         "inherited": call["init_model"].tree_count_ if call["init_model"] else 0,
     }

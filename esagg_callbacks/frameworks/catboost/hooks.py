@@ -38,12 +38,12 @@ from .trees import CatBoostTrees
 _HOW = "eval_set= to fit, and the same rows to the callback"
 
 
-def _split_valid(valid: Any) -> tuple[Any, Any]:
-    if isinstance(valid, catboost.Pool):
-        return valid, None
+def _as_rows(valid: Any) -> Rows:
+    if isinstance(valid, catboost.Pool | Rows):
+        return Rows(valid)
     if isinstance(valid, tuple | list) and len(valid) == 2:
-        return valid[0], valid[1]
-    raise TypeError(f"valid must be a Pool or a pair (X, y), got {type(valid).__name__}.")
+        return Rows(*valid)
+    raise TypeError(f"valid must be a Pool, a Rows or a pair (X, y), got {type(valid).__name__}.")
 
 
 def _same_labels(a: Any, b: Any) -> bool:
@@ -80,7 +80,7 @@ class CatBoostCallback(Callback):
 
     Parameters
     ----------
-    valid : Pool or (X, y)
+    valid : Pool, Rows or (X, y)
         What is given as `eval_set`.
     online
         Not possible here: CatBoost shows a callback no margins.
@@ -94,7 +94,7 @@ class CatBoostCallback(Callback):
     """
 
     framework = "catboost"
-    valid: catboost.Pool | tuple[Features, ArrayLike]
+    valid: catboost.Pool | Rows | tuple[Features, ArrayLike]
 
     def __post_init__(self) -> None:
         if self.online:
@@ -103,7 +103,7 @@ class CatBoostCallback(Callback):
             )
         super().__post_init__()
         if self.valid is not None:  # a pickle may have left it out
-            _split_valid(self.valid)
+            _as_rows(self.valid)
         self._name: str | None = None  # under which CatBoost logs the validation set
         self._logged_score: float | None = None
         self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
@@ -142,8 +142,8 @@ class CatBoostCallback(Callback):
         self._scores = {}
         objective = objective_of(params).with_loss(self._options.loss, 1)
 
-        X, y = _split_valid(self.valid)
-        self._contents = contents_of(X) if y is None else Rows(X, y)
+        X = (given := _as_rows(self.valid)).X
+        self._contents = replace(given, X=contents_of(X)) if isinstance(X, catboost.Pool) else given
         if (labels := self._contents.y) is None:
             raise ValueError("The validation Pool has no labels.")
         if np.asarray(labels).dtype.kind == "f":
@@ -195,7 +195,7 @@ class CatBoostCallback(Callback):
         chosen = choose_validation(listed, lambda i: is_training(pools[i]), self.valid_name, _HOW)
         self._pool = pools[chosen]
         if pool is None:  # a pair carries no weights, groups or baseline, but its eval_set may
-            self._contents = replace(contents_of(self._pool), y=self._contents.y)
+            self._contents = replace(self._contents, X=contents_of(self._pool))
         return listed[chosen]
 
     def _check_test(self, schema: Schema, X: Any) -> None:
@@ -215,12 +215,12 @@ class CatBoostCallback(Callback):
             )
         if X_valid is None and self.valid is None:
             raise MissingRowsError("A Pool does not survive pickling. Pass it again, as X_valid=.")
-        X, y = _split_valid(self.valid) if X_valid is None else (X_valid, None)
-        X, y = X if isinstance(X, tuple) else (X, y)
+        given = _as_rows(self.valid) if X_valid is None else Rows(X_valid)
+        X, y = given.X if isinstance(given.X, tuple) else (given.X, given.y)
         contents = replace(self._contents, X=X, y=self._contents.y if y is None else y)
         pool = self._pool
         if isinstance(X, catboost.Pool) and X.has_label():
-            contents, pool = Rows(X), X  # its own, whatever the order of its rows
+            contents, pool = replace(given, X=X), X  # its own, whatever the order of its rows
         elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
             contents = replace(contents, offset=None)
         rows = local_rows(self._trained(fitted), contents)

@@ -23,7 +23,15 @@ from ...trees.reader import Converted
 from ...trees.recipe import NOTE, Recipe
 from ...trees.rows import Rows
 from ...trees.tables import is_pandas
-from .capture import contents_of, function_of, is_symmetric, leaf_size, recipe_of, serialized
+from .capture import (
+    contents_of,
+    function_of,
+    is_symmetric,
+    leaf_size,
+    recipe_of,
+    refused_in,
+    serialized,
+)
 from .features import native_input, pool_arguments, with_spellings_of
 from .leaves import read_trees, read_weights, write_trees
 from .library import catboost
@@ -191,7 +199,7 @@ class CatBoostTrees(Trees):
 
     def adapted_to(self, X: Any) -> CatBoostTrees:
         if isinstance(X, catboost.Pool):
-            return self
+            return self.having(refused=refused) if (refused := refused_in(X)) else self
         return self.having(schema=with_spellings_of(self.recipe.schema, X))
 
     def native_input(self, X: Any) -> Any:
@@ -298,10 +306,10 @@ class CatBoostTrees(Trees):
     def training_input(self, X: Any, data: Converted) -> Any:
         if not isinstance(X, catboost.Pool):
             return self.native_input(X)
-        if self.recipe.schema.columns or X.is_quantized() or X.num_pairs():
+        if self.recipe.schema.columns or X.is_quantized():
             raise UnsupportedError(
-                "CatBoost cannot join Pools that are quantized or hold categories, text, "
-                "embeddings or pairs. Pass train and valid as (X, y) or Rows, or new_trees=False."
+                "CatBoost cannot join Pools that are quantized or hold categories, text or "
+                "embeddings. Pass train and valid as (X, y) or Rows, or new_trees=False."
             )
         return X.get_features()
 
