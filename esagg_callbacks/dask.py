@@ -218,10 +218,7 @@ def aggregate(
     trees = trees_of(fitted["booster"] if isinstance(fitted, dict) else fitted)
     if offset is not None:
         trees = trees.having(needs_offset=True)
-
-    def compute(tasks: list[Any]) -> Any:
-        return client.compute(tasks, sync=True)
-
+    compute = partial(client.compute, sync=True)
     features, lengths = _row_partitions(X_valid), _lengths(X_valid, compute)
     # One thread each, since the cluster runs the partitions side by side.
     sent = client.compute(dask.delayed(trees.with_threads(1), traverse=False))
@@ -269,14 +266,10 @@ def predict(
         lengths = _lengths(X, _compute)
         offsets = _aligned("offset", offset, lengths, _compute)
     sent, outputs = dask.delayed(model, traverse=False), model.recipe.outputs
-    blocks = [
-        da.from_delayed(
-            dask.delayed(_predict_part)(sent, part, part_offset, raw),
-            shape=(length, outputs) if outputs > 1 else (length,),
-            dtype=float,
-        )
-        for part, part_offset, length in zip(parts, offsets, lengths, strict=True)
-    ]
+    blocks, columns = [], (outputs,) if outputs > 1 else ()
+    for part, part_offset, length in zip(parts, offsets, lengths, strict=True):
+        predicted = dask.delayed(_predict_part)(sent, part, part_offset, raw)
+        blocks.append(da.from_delayed(predicted, shape=(length, *columns), dtype=float))
     return da.concatenate(blocks)
 
 

@@ -31,6 +31,7 @@ _OPTIONS = {
     "online": "Keep a few running averages instead of every checkpoint.",
     "memory_limit": "Bytes of recorded margins. Reaching it thins the checkpoints.",
     "verbose": "Log each checkpoint, or every n-th, to the `esagg_callbacks` logger.",
+    "y": "The labels.",
     "train": "The rows that the model was trained on: (X, y), (X, y, sample_weight), a Rows, or\n"
     "    a Dataset, DMatrix or Pool.",
     "valid": "Held-out rows, in any form that `train` takes.",

@@ -50,11 +50,6 @@ class AggregatedRegressor(RegressorMixin, Aggregated):  # type: ignore[misc]
     ) -> float:
         """Score the predictions, as scikit-learn does, but with an offset if fitting had one.
 
-        Parameters
-        ----------
-        y
-            The true labels.
-
         Returns
         -------
         R². For several quantiles, the mean of their D², which is 0 for the best constants.
@@ -135,11 +130,6 @@ class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
         offset: ArrayLike | None = None,
     ) -> float:
         """Score the predictions, as scikit-learn does, but with an offset if fitting had one.
-
-        Parameters
-        ----------
-        y
-            The true labels.
 
         Returns
         -------

@@ -132,9 +132,8 @@ class OnlineStore:
                 ahead.add(extra, best_round)
         ahead.averages, ahead.scoring = list(self.averages), scoring
         if streaming_rule(self.weighting) is None:
-            ahead.running_losses[max(ahead.losses)] = ahead.choose(extras, Options(self.weighting))[
-                1
-            ]
+            loss = ahead.choose(extras, Options(self.weighting))[1]
+            ahead.running_losses[max(ahead.losses)] = loss
         return OnlineRecording(ahead, extras)
 
 

@@ -96,11 +96,8 @@ def residual_correlation(recording: Checkpoints) -> tuple[Array, Array]:
     if scoring.loss.link is not None:  # otherwise labels and margins share no scale
         y = recording.y[rows]
         if values.ndim - 1 > y.ndim:
-            y = (
-                y[:, None] == np.arange(values.shape[2])
-                if scoring.loss.traits.on_classes
-                else y[:, None]
-            )
+            y = y[:, None]
+            y = y == np.arange(values.shape[2]) if scoring.loss.traits.on_classes else y
         values = np.array([scoring.link(margins) for margins in values]) - y
         values[np.isnan(values)] = 0  # a label that is not known
     with np.errstate(all="ignore"):

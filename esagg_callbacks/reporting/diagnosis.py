@@ -70,9 +70,8 @@ def _curves_disagree(case: Case) -> str | None:
     excess, error = case.test.compare(case.test.one_hot(ours), case.test.one_hot(theirs))
     back, back_error = case.recording.compare(case.test.one_hot(theirs), case.test.one_hot(ours))
     # Both sets are samples, so the gap between their verdicts must beat the noise of both.
-    if excess <= 0.03 * abs(case.test.losses[theirs]) or excess + back <= 3.5 * np.hypot(
-        error, back_error
-    ):
+    is_noise = excess + back <= 3.5 * np.hypot(error, back_error)
+    if is_noise or excess <= 0.03 * abs(case.test.losses[theirs]):
         return None
     steps = case.recording.steps
     return (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,12 +16,7 @@ def plot(blend: Weighted, test: Checkpoints | None, axes: Any) -> Any:
     pyplot = import_extra("matplotlib.pyplot", "plot")
     if axes is None:
         axes = pyplot.subplots(2, 2, figsize=(10, 7), layout="constrained")[1]
-    panels: list[Callable[..., None]] = [
-        partial(_curves, test=test),
-        _weights,
-        _taper,
-        _correlation,
-    ]
+    panels: list[Any] = [partial(_curves, test=test), _weights, _taper, _correlation]
     if not 1 <= np.size(axes) <= len(panels):
         raise ValueError(f"plot draws up to four panels, but got {np.size(axes)} axes.")
     for ax, panel in zip(np.ravel(axes), panels, strict=False):
@@ -53,9 +47,8 @@ def _curves(ax: Any, blend: Weighted, test: Checkpoints | None) -> None:
     # The first rounds are far worse than the rest, and would flatten what matters.
     low, high = min(shown), max(shown)
     reach = max(high - low, 0.1 * abs(high)) or 1
-    ax.set_ylim(
-        low - 0.2 * reach, min(high + 2.5 * reach, max(ax.get_ylim()[1], high + 0.2 * reach))
-    )
+    top = min(high + 2.5 * reach, max(ax.get_ylim()[1], high + 0.2 * reach))
+    ax.set_ylim(low - 0.2 * reach, top)
     _step_axis(ax, blend.recording)
     ax.set_ylabel(str(blend.recording.scoring.loss), parse_math=False)
     ax.set_title("Loss")

@@ -113,14 +113,9 @@ class Report:
             recording = blend.recording
             for path in recording.each_path():
                 best = recording.scoring.sign * recording.scores[path].min()
-                table.append(
-                    {
-                        "path": str(recording.kinds[path[0]]),
-                        "share": float(blend.share * blend.weights[path].sum()),
-                        "checkpoints": len(path),
-                        "best_alone": _plain(best),
-                    }
-                )
+                share = float(blend.share * blend.weights[path].sum())
+                row = {"path": str(recording.kinds[path[0]]), "share": share}
+                table.append(row | {"checkpoints": len(path), "best_alone": _plain(best)})
         return table
 
     @cached_property

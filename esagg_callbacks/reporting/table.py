@@ -19,17 +19,13 @@ class ResultTable(list[dict[str, Any]]):
 
     def _cells(self) -> list[list[str]]:
         keys = [key for key in self[0] if any(row[key] is not None for row in self)] if self else []
-        return [[key.replace("_", " ") for key in keys]] + [
-            [_cell(row[key]) for key in keys] for row in self
-        ]
+        head = [key.replace("_", " ") for key in keys]
+        return [head, *([_cell(row[key]) for key in keys] for row in self)]
 
     def __repr__(self) -> str:
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        return "\n".join(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-            for row in cells
-        )
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:

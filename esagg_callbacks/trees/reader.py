@@ -96,14 +96,9 @@ class Reading(Generic[R]):
     given: Rows
 
     @cached_property
-    def carried(self) -> Rows:
-        return self.trees.carried(self.given.X)
-
-    @cached_property
     def rows(self) -> Rows:
         """What was given, completed by what its features carry."""
-        stated = {name: each for name, each in vars(self.given).items() if each is not None}
-        return replace(self.carried, **stated)
+        return replace(self.given, X=self.trees.carried(self.given.X))
 
     @cached_property
     def targets(self) -> Targets:

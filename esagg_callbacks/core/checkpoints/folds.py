@@ -34,6 +34,4 @@ def fold_shares(splits: Sequence[tuple[Any, Any]]) -> list[float]:
         trained = np.bincount(train, minlength=count) > 0
         row[:] = [trained[valid].mean() for _, valid in pairs]
     current = ~((seen > 0.5) & (seen.T == 0)).any(axis=0)
-    return (
-        list((current / current.sum()).tolist()) if current.any() else [1 / len(pairs)] * len(pairs)
-    )
+    return list(current / current.sum()) if current.any() else [1 / len(pairs)] * len(pairs)

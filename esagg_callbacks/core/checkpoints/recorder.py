@@ -93,10 +93,8 @@ def plan_rounds(
 ) -> list[int]:
     """The checkpoints of a finished run, from the score of each of its rounds."""
     kept: list[Checkpoint] = []
-    recorder, total = (
-        Recorder(schedule, Progress(patience), partial(add_within, kept, capacity)),
-        len(scores),
-    )
+    recorder = Recorder(schedule, Progress(patience), partial(add_within, kept, capacity))
+    total = len(scores)
     for round, score in enumerate(scores, start=1):
         recorder.observe(round, score, partial(Checkpoint, round))
     recorder.hold_last(total, partial(Checkpoint, total))

@@ -51,13 +51,9 @@ def _each(block: Block, blends: Array | None, rows: slice) -> Iterator[Array]:
 
 def loss_sums(block: Block, blends: Array | None) -> Array:
     """(sum, weight) for each row of `blends`, or for each checkpoint."""
-    return np.sum(
-        [
-            [block.scoring.loss_total(z, targets) for z in _each(block, blends, rows)]
-            for rows, targets in block.chunks(_VECTOR_CHUNK, block.scoring.rowwise)
-        ],
-        axis=0,
-    )
+    chunks, total = block.chunks(_VECTOR_CHUNK, block.scoring.rowwise), block.scoring.loss_total
+    by_chunk = [[total(z, targets) for z in _each(block, blends, rows)] for rows, targets in chunks]
+    return np.sum(by_chunk, axis=0)
 
 
 def metric_sums(block: Block, blends: Array | None) -> Array:
@@ -70,9 +66,8 @@ def difference_sums(block: Block, a: Array, b: Array) -> Array:
     total = np.zeros(5)
     scoring = block.scoring
     for rows, targets in block.chunks(_VECTOR_CHUNK, scoring.rowwise):
-        first, second = (
-            scoring.loss_rows(z, targets) for z in _each(block, np.array([a, b]), rows)
-        )
+        blended = _each(block, np.array([a, b]), rows)
+        first, second = (scoring.loss_rows(z, targets) for z in blended)
         weight = scoring.loss.row_weights(targets)
         w = np.ones(len(targets)) if weight is None else weight
         wd = w * (first - second)
@@ -128,9 +123,7 @@ def _smoothed_derivatives(
         with np.errstate(all="ignore"):
             # The floor keeps the step finite where the loss is straight, or not convex.
             bend = np.maximum(up + down - 2 * here, width**2 * np.abs(up - down) / 10)
-            first[output], second[output] = (
-                (up - down) / (2 * step[output]),
-                bend / step[output] ** 2,
-            )
+            first[output] = (up - down) / (2 * step[output])
+            second[output] = bend / step[output] ** 2
     usable = np.isfinite(first) & np.isfinite(second)
     return np.where(usable, first, 0), np.where(usable, second, 0)

@@ -138,12 +138,8 @@ def parse_metric(metric: Any, maximize: bool | None = None) -> Metric | None:
     if callable(metric):
         if maximize is None:
             raise ValueError("A metric function needs its direction: pass maximize=True or False.")
-        return Metric(
-            getattr(metric, "__name__", "metric"),
-            partial(_by_user, metric),
-            maximize,
-            source=metric,
-        )
+        name = getattr(metric, "__name__", "metric")
+        return Metric(name, partial(_by_user, metric), maximize, source=metric)
     named = _named_metric(metric) if isinstance(metric, str) else None
     if named is None:
         known = sorted([*_ORDER_METRICS, *_SCIKIT_LEARN, *_ROOTS, "accuracy", "error", "mae"])

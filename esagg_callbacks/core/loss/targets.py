@@ -30,9 +30,8 @@ class Targets:
     def take(self, rows: Array | slice) -> Targets:
         weight = None if self.weight is None else self.weight[rows]
         group = None if self.group is None else np.unique(self.group[rows], return_inverse=True)[1]
-        return Targets(
-            self.y[rows], weight, group, None if self.grades is None else self.grades[rows]
-        )
+        grades = None if self.grades is None else self.grades[rows]
+        return Targets(self.y[rows], weight, group, grades)
 
     @property
     def relevance(self) -> Array:

@@ -78,9 +78,8 @@ def _guarded(checkpoints: Checkpoints, goal: Array) -> Array:
         trials = np.vstack([weights + length * (goals - weights) for length in _GUARDED_LENGTHS])
         losses = checkpoints.blend_losses(trials)
         lower = (k for k in losses.argsort(kind="stable") if losses[k] < loss - 1e-9 * abs(loss))
-        step = next(
-            (k for k in lower if checkpoints.score_of(trials[k]) <= checkpoints.scores[best]), None
-        )
+        holding = (k for k in lower if checkpoints.score_of(trials[k]) <= checkpoints.scores[best])
+        step = next(holding, None)
         if step is None:
             break
         weights, loss = trials[step], losses[step]
@@ -111,9 +110,8 @@ def _trim(checkpoints: Checkpoints, weights: Array, score: float) -> Array:
     allowed_loss = np.inf
     if checkpoints.scoring.guards_loss:
         loss = checkpoints.loss_of(weights)
-        allowed_loss = loss + TUNED.trim_share * (
-            checkpoints.losses[checkpoints.scores.argmin()] - loss
-        )
+        gain = checkpoints.losses[checkpoints.scores.argmin()] - loss
+        allowed_loss = loss + TUNED.trim_share * gain
 
     def scores_of(blends: Array) -> Array:
         scores = checkpoints.blend_scores(blends)
