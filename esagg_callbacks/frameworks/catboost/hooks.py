@@ -22,17 +22,9 @@ from ...operations.replay import Partition, about_test_rows, local_rows, replay
 from ...trees.protocol import Trees
 from ...trees.rows import Rows
 from ...trees.schema import Schema
+from . import scoring
 from .capture import contents_of, running_call
 from .library import catboost
-from .scoring import (
-    CUSTOM,
-    described,
-    followed_metric,
-    is_maximized,
-    metric_of,
-    metric_of_object,
-    objective_of,
-)
 from .trees import CatBoostTrees
 
 _HOW = "eval_set= to fit, and the same rows to the callback"
@@ -58,9 +50,10 @@ def _same_labels(a: Any, b: Any) -> bool:
 
 def _logged_name(logged: dict[str, Any], params: dict[str, Any]) -> str:
     """CatBoost respells parameters, and may log a metric with and without weights."""
-    wanted = followed_metric(params)
+    wanted = scoring.followed_metric(params)
     kind = wanted.partition(":")[0]
-    extra = {described(m).partition(":")[0] for m in np.ravel(params.get("custom_metric", []))}
+    custom = map(scoring.described, np.ravel(params.get("custom_metric", [])))
+    extra = {description.partition(":")[0] for description in custom}
     same_kind = [name for name in logged if name.partition(":")[0] == kind]
     rest = [name for name in logged if name.partition(":")[0] not in extra]
     shared = set(wanted.replace(":", ";").split(";"))
@@ -140,7 +133,7 @@ class CatBoostCallback(Callback):
         call, self._facts = running_call()
         params, train, self._estimator = call["params"], call["train_pool"], call["self"]
         self._scores = {}
-        objective = objective_of(params).with_loss(self._options.loss, 1)
+        objective = scoring.objective_of(params).with_loss(self._options.loss, 1)
 
         X = (given := _as_rows(self.valid)).X
         self._contents = replace(given, X=contents_of(X)) if isinstance(X, catboost.Pool) else given
@@ -155,14 +148,14 @@ class CatBoostCallback(Callback):
             with about_test_rows():
                 self._check_test(self._facts["schema"], self.X_test)
 
-        followed, self._sign = metric_of(params), 1
-        is_object = followed_metric(params) == CUSTOM and "eval_metric" in params
+        followed, self._sign = scoring.metric_of(params), 1
+        is_object = scoring.followed_metric(params) == scoring.CUSTOM and "eval_metric" in params
         if is_object:  # which the model will not hold
-            followed = metric_of_object(params["eval_metric"])
+            followed = scoring.metric_of_object(params["eval_metric"])
             self._logged_name, self._sign = followed.name, followed.sign
         elif self._name is not None:
             self._logged_name = _logged_name(info.metrics[self._name], params)
-            self._sign = -1 if is_maximized(self._logged_name) else 1
+            self._sign = -1 if scoring.is_maximized(self._logged_name) else 1
         own = followed if is_object else None
         self._metric, follows = self._options.followed(lambda: own, True)
         self._follows_log = follows and self._name is not None

@@ -23,19 +23,12 @@ from ...model.run import Run
 from ...trees.protocol import Prefix, Trees, checked_link
 from ...trees.recipe import Recipe
 from ...trees.tables import as_table
+from . import scoring
 from .capture import Call, cached_scores, contents_of
 from .datasets import check_validation_set, dataset_features
 from .fold import LiveFold
 from .library import lgb
 from .model_text import ModelText
-from .scoring import (
-    as_trained,
-    evaluated_by_lightgbm,
-    first_metric_name,
-    is_own_metric,
-    metric_of,
-    require_probabilities_suffice,
-)
 from .trees import LightGBMTrees, outline_of
 
 # Past these, a float64 probability no longer tells the margin it came from.
@@ -128,7 +121,7 @@ class LightGBMCallback(LiveCallback):
         objective = checked_link(trees.recipe.objective, trees.own_output(None))
         self._link, self._offsets = objective.link, [each.offset for each in contents]
         targets = (make_targets(each.y, each.sample_weight, each.group) for each in contents)
-        self._fold_targets = [as_trained(each, objective) for each in targets]
+        self._fold_targets = [scoring.as_trained(each, objective) for each in targets]
         valid = join_targets(self._fold_targets)
         recipe, trained = call.recipe(valid, env.begin_iteration)
         if recipe.needs_offset and contents[0].offset is None:
@@ -192,14 +185,14 @@ class LightGBMCallback(LiveCallback):
 
     def _follow(self, recipe: Recipe, outline: ModelText, feval: Any, mislabelled: bool) -> None:
         """LightGBM's metric is the first one logged that is not the default."""
-        objective, built_in = recipe.objective, first_metric_name(outline)
-        own = built_in is None or is_own_metric(built_in, outline)
+        objective, built_in = recipe.objective, scoring.first_metric_name(outline)
+        own = built_in is None or scoring.is_own_metric(built_in, outline)
         stated_first = built_in and outline.parameters["first_metric_only"] == "1"
         by_function = own and feval and not stated_first
 
         def trained() -> Metric | None:
             if not by_function:
-                return None if own else metric_of(str(built_in), outline)
+                return None if own else scoring.metric_of(str(built_in), outline)
             if mislabelled:
                 raise UnsupportedError(
                     "LightGBM does not encode the labels in eval_y, so the metric function is "
@@ -213,8 +206,8 @@ class LightGBMCallback(LiveCallback):
         if not by_function and (built_in is None or mislabelled or objective.link != self._link):
             follows = False
         if follows and not by_function:
-            require_probabilities_suffice(str(built_in), outline)
-            reference = evaluated_by_lightgbm(str(built_in), outline)
+            scoring.require_probabilities_suffice(str(built_in), outline)
+            reference = scoring.evaluated_by_lightgbm(str(built_in), outline)
         self._begin(objective, metric, follows, reference)
 
     def _function_metric(self, function: Any) -> Metric:

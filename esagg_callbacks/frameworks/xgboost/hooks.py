@@ -23,19 +23,11 @@ from ...core.loss.metrics import Metric
 from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
 from ...trees.protocol import Prefix, Trees, checked_link
+from . import scoring
 from .boosters import predicted
 from .capture import contents_of, fold_rows, recipe_of_run, running_call, splits_of, tree_settings
 from .document import BLEND_MARK, content_of, dart_weights
 from .library import xgb
-from .scoring import (
-    Config,
-    config_of,
-    evaluated_by_xgboost,
-    is_builtin_metric,
-    logs_its_loss,
-    metric_of,
-    uses_dropout,
-)
 from .trees import XGBoostTrees, own_output
 
 if TYPE_CHECKING:
@@ -147,7 +139,8 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
             self._folds = [(model, self._choose_set(call["evals"] or [], train))]
             self._shares, self._fold_rows = [1.0], None
         booster, valid = self._folds[0]
-        config, contents = config_of(booster), [contents_of(data) for _, data in self._folds]
+        config = scoring.config_of(booster)
+        contents = [contents_of(data) for _, data in self._folds]
         if contents[0].y is None:
             raise ValueError("The validation DMatrix has no labels.")
         recipe = recipe_of_run(booster, call, model.cvfolds[0].dtrain if is_cv else train, valid)
@@ -155,7 +148,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
             raise ValueError("The training set has a base_margin, but the validation set has none.")
         own = checked_link(recipe.objective, own_output(booster, recipe.outputs))
         self._recipe = recipe.knowing(objective=own.with_loss(self._options.loss, recipe.outputs))
-        self._dart = uses_dropout(config)
+        self._dart = scoring.uses_dropout(config)
         read = partial(make_targets, censored=own.task == "survival")
         self._fold_targets = [read(each.y, each.sample_weight, each.group) for each in contents]
         self._follow(config, call, own.link)
@@ -178,7 +171,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         data, self._name = evals[place]
         return data
 
-    def _follow(self, config: Config, call: dict[str, Any], own_link: Link) -> None:
+    def _follow(self, config: scoring.Config, call: dict[str, Any], own_link: Link) -> None:
         """Settle on the metric: the user's, else the one that early stopping would follow."""
         stopper, logged = self._stopper, list(self._evals_log.get(self._name, {}))
         builtin = [metric["name"] for metric in config["metrics"]]
@@ -189,18 +182,19 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         asked = dict(call["params"]).get("eval_metric") or call.get("metrics")
 
         def trained() -> Metric | None:
-            if name and function is not None and not (name in builtin and is_builtin_metric(name)):
+            is_theirs = name in builtin and scoring.is_builtin_metric(str(name))
+            if name and function is not None and not is_theirs:
                 raw = callable(call["obj"]) or bool(call.get("feval"))
                 return self._function_metric(function, name, self._direction(name, call), raw)
             is_meant = asked or objective.task == "ranking" or objective.link.name == "step"
-            return metric_of(name, config) if name and is_meant else None
+            return scoring.metric_of(name, config) if name and is_meant else None
 
-        logs_loss = XGBoostTrees.logs_loss(objective.loss) and logs_its_loss(config, asked)
+        logs_loss = XGBoostTrees.logs_loss(objective.loss) and scoring.logs_its_loss(config, asked)
         metric, follows = self._options.followed(trained, logs_loss)
         # Where our link is not XGBoost's, its built-in metrics see the wrong scale.
         follows &= name in logged and not (objective.link != own_link and name in builtin)
         built_in = follows and name in builtin and (metric is None or metric.any_rows)
-        reference = evaluated_by_xgboost(str(name), config) if built_in else None
+        reference = scoring.evaluated_by_xgboost(str(name), config) if built_in else None
         self._begin(objective, metric, follows, reference)
 
     def _direction(self, name: str, call: dict[str, Any]) -> bool:

@@ -18,26 +18,18 @@ from ...trees.protocol import Trees, require_equal
 from ...trees.reader import Converted
 from ...trees.recipe import NOTE, Recipe
 from ...trees.rows import Rows
-from . import binary, document
+from . import binary, document, scoring
 from .boosters import load_booster, predicted
 from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates
 from .features import finite, native_input
 from .leaves import read_tree, signs_shown, step_order, write_tree
 from .library import xgb
-from .scoring import (
-    Config,
-    applies_link,
-    config_of,
-    evaluated_by_xgboost,
-    logs_its_loss,
-    metric_of,
-    objective_of,
-)
+from .scoring import Config
 
 
 def own_output(booster: xgb.Booster, outputs: int) -> tuple[Array, Array] | None:
     """Rows without features, spread out by their base_margin."""
-    if not applies_link(config_of(booster)["objective"]["name"]):
+    if not scoring.applies_link(scoring.config_of(booster)["objective"]["name"]):
         return None
     spread = np.sin(np.arange(4 * outputs)).reshape(4, -1) * 2
     data = xgb.DMatrix(np.full((4, booster.num_features()), np.nan), base_margin=spread, nthread=1)
@@ -61,7 +53,7 @@ class XGBoostTrees(Trees):
             raise TypeError(
                 f"Expected an XGBoost Booster or estimator, got {type(fitted).__name__}."
             )
-        config = config_of(booster)
+        config = scoring.config_of(booster)
         content = document.content_of(booster)
         recipe = with_rates(recipe or recipe_of_fitted(fitted, booster, config), content)
         trees = cls(content, booster.num_boosted_rounds(), recipe, config)
@@ -80,7 +72,7 @@ class XGBoostTrees(Trees):
     def from_bytes(cls, content: bytes, recipe: Recipe | None = None) -> XGBoostTrees:
         # XGBoost's parsers can crash on what is not of their format.
         (json.loads if content.startswith(b'{"') else binary.loads)(content)
-        config = config_of(booster := load_booster(content))
+        config = scoring.config_of(booster := load_booster(content))
         recipe = recipe or recipe_of_fitted(booster, booster, config)
         trees = cls(content, booster.num_boosted_rounds(), recipe, config)
         trees.native, trees._is_foreign = booster, True
@@ -117,13 +109,13 @@ class XGBoostTrees(Trees):
 
     def trained_metric(self) -> Metric | None:
         metrics = self._config["metrics"]
-        return metric_of(metrics[-1]["name"], self._config) if metrics else None
+        return scoring.metric_of(metrics[-1]["name"], self._config) if metrics else None
 
     def reference_metric(self, X: Any) -> Metric | None:
-        metrics = self._config["metrics"]
-        if not metrics or (self.trained_metric() is None and not logs_its_loss(self._config, None)):
+        metrics, logs_loss = self._config["metrics"], scoring.logs_its_loss(self._config, None)
+        if not metrics or (self.trained_metric() is None and not logs_loss):
             return None
-        return evaluated_by_xgboost(metrics[-1]["name"], self._config)
+        return scoring.evaluated_by_xgboost(metrics[-1]["name"], self._config)
 
     def own_output(self, data: Any) -> tuple[Array, Array] | None:
         return own_output(self.native, self.recipe.outputs)
@@ -191,7 +183,7 @@ class XGBoostTrees(Trees):
         objective = self.recipe.objective
         # Older releases do not sort quantiles.
         is_theirs = objective.name != "custom" and objective.link.name != "sorted"
-        linked = not raw and is_theirs and applies_link(self._config["objective"]["name"])
+        linked = not raw and is_theirs and scoring.applies_link(self._config["objective"]["name"])
         if isinstance(X, xgb.DMatrix):
             values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
         elif not (X := self.recipe.schema.matrix(X)).shape[0]:
@@ -249,7 +241,7 @@ class XGBoostTrees(Trees):
 
     def applying_link(self) -> XGBoostTrees:
         """The same margins, in a model that turns them into predictions as we do."""
-        link, own = self.recipe.objective.link.name, objective_of(self._config)
+        link, own = self.recipe.objective.link.name, scoring.objective_of(self._config)
         is_applied = link == own.link.name and own.name != "binary:logitraw"
         if is_applied or link not in ("sigmoid", "softmax", "exp"):
             return self
@@ -319,11 +311,11 @@ class XGBoostTrees(Trees):
         if not self.recipe.needs_offset:
             zeros = (np.zeros((len(tree["parents"]), tree.leaf_size)) for tree in trees[:per_round])
             intercept += made_of(list(map(write_tree, trees, zeros)))._blank_margins
-        shapes = list(map(read_tree, trees))
 
         def stored() -> list[Array]:
             return [tree["sum_hessian"][:, None] for tree in trees]
 
+        shapes = list(map(read_tree, trees))
         return Leaves(shapes, rounds, intercept, look_up, build, stored, step_order(forest, rounds))
 
     def monotone(self) -> Sequence[int]:
