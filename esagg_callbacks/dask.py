@@ -14,18 +14,15 @@ from .core.checkpoints.schedules import ScheduleLike
 from .core.checkpoints.sums import Block
 from .core.checks import Array, ArrayLike, Features, import_extra
 from .core.docstrings import documented
-from .core.loss.losses import Loss, LossLike
-from .core.loss.metrics import Metric, MetricLike
-from .core.loss.scoring import Scoring, warn_about_one_class
-from .core.loss.targets import Targets
+from .core.loss import Loss, LossLike, Metric, MetricLike, Scoring, Targets
+from .core.loss.scoring import warn_about_one_class
 from .core.options import MEMORY_LIMIT, Blend, Options
 from .core.weights.rules import Weighting
 from .exceptions import UnsupportedError
 from .model.booster import AggregatedBooster, from_run
 from .operations.replay import Partition, replay
-from .trees.protocol import Trees
+from .trees import Rows, Trees
 from .trees.registry import trees_of
-from .trees.rows import Rows
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")

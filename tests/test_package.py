@@ -56,18 +56,8 @@ def test_every_public_name_resolves_and_no_module_shadows_one():
 
 # A layer imports only from itself and from those before it.
 LAYERS = [
-    *(
-        "exceptions",
-        "core",
-        "trees",
-        "leaves",
-        "reporting",
-        "recording",
-        "model",
-        "operations",
-        "callback",
-    ),
-    *("frameworks", "estimators", "dask", "__init__"),
+    *("exceptions", "core", "trees", "leaves", "reporting", "recording", "model", "operations"),
+    *("callback", "frameworks", "estimators", "dask", "__init__"),
 ]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
@@ -88,7 +78,8 @@ def own_imports(module):
             base = [*module.split(".")[: -node.level], *filter(None, [node.module])]
             for alias in node.names:
                 inner = ".".join([*base, alias.name])
-                yield inner if inner in MODULES else ".".join(base)
+                package = ".".join([*base, "__init__"])
+                yield next(each for each in (inner, ".".join(base), package) if each in MODULES)
 
 
 def test_imports_point_down_and_form_no_circle():
@@ -112,10 +103,17 @@ def test_no_module_sets_the_private_attributes_of_anothers_objects():
         own = {n.attr for n in nodes(module, ast.Attribute) if ast.unparse(n.value) == "self"}
         for node in nodes(module, ast.Attribute):
             if isinstance(node.ctx, ast.Store) and re.match("_[a-z]", node.attr):
-                assert node.attr in own or (module, node.attr) in FITTED, (
-                    module,
-                    node.attr,
-                )
+                assert node.attr in own or (module, node.attr) in FITTED, module
+
+
+def test_only_capture_reads_the_variables_of_a_frameworks_frames():
+    readers = {
+        module
+        for module in MODULES
+        if {"caller_locals", "training_locals"} & {node.id for node in nodes(module, ast.Name)}
+    }
+    captures = {f"frameworks.{name}.capture" for name in ("lightgbm", "xgboost", "catboost")}
+    assert readers == captures | {"callback.inspection"}
 
 
 # What only a framework's own `fit` would set; see docs/code-map.md.

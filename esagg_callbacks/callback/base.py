@@ -15,8 +15,7 @@ from ..core.checkpoints.schedules import Listed, ScheduleLike
 from ..core.checkpoints.stopping import Progress, StopLike, parse_stop
 from ..core.checks import ArrayLike, Features, positive_int
 from ..core.docstrings import documented
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
+from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..core.weights.rules import Weighting
 from ..exceptions import NotTrainedError

@@ -1,7 +1,5 @@
 """Checking that a model or rows handed to `aggregate` belong to the recorded run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.links import Link
+from ..core.loss import Link
 from ..model.member import Member
 from ..model.run import Run
-from ..trees.protocol import Prefix, Trees
+from ..trees import Prefix, Trees
 from ..trees.registry import trees_of
 
 

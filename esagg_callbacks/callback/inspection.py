@@ -1,7 +1,5 @@
 """Finding out from a framework's own calls what it shows no callback."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.metrics import Metric, pooled
-from ..core.loss.targets import Targets
+from ..core.loss import Metric, Targets
+from ..core.loss.metrics import pooled
 
 DISTRIBUTED = (
     "A callback in distributed training sees only its worker's share of the validation rows. "

@@ -1,7 +1,5 @@
 """Recording a run while it trains, for frameworks that show their validation margins."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from abc import abstractmethod
@@ -18,10 +16,9 @@ from ..core.checkpoints.folds import FoldRows
 from ..core.checkpoints.recorder import Checkpoint, Recorder, capacity_within, merged
 from ..core.checkpoints.stopping import Progress, for_metric
 from ..core.checks import Array
-from ..core.loss.metrics import Metric
+from ..core.loss import Metric, Objective, Targets
 from ..core.loss.parity import fold_scores, reproduces_log, scoring_like
-from ..core.loss.scoring import Objective
-from ..core.loss.targets import Targets, join_targets
+from ..core.loss.targets import join_targets
 from ..core.options import Options
 from ..exceptions import UnsupportedError, warn
 from ..model.run import Fold, Run
@@ -29,8 +26,7 @@ from ..operations.replay import prepare_test
 from ..recording.online import OnlineStore, streaming_rule
 from ..recording.public import Recording
 from ..recording.stores import FullStore
-from ..trees import blend_mark
-from ..trees.protocol import Prefix, Trees
+from ..trees import Prefix, Trees, blend_mark
 from .base import Callback
 from .belonging import require_same_rows, with_labels_of
 

@@ -1,12 +1,10 @@
 """What a pickled callback keeps of its run: the trees and the default weights, and no rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
-from ..core.loss.scoring import Scoring
+from ..core.loss import Scoring
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..exceptions import MissingRowsError
@@ -15,8 +13,7 @@ from ..model.file import from_bytes, to_bytes
 from ..model.run import Fold, Run
 from ..recording.file import scoring_parts, scoring_state
 from ..recording.public import Recording
-from ..trees.reader import Reading
-from ..trees.rows import Rows
+from ..trees import Reading, Rows
 from .belonging import require_own_model
 
 

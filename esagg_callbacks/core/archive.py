@@ -1,7 +1,5 @@
 """The container of saved files: a zip with a JSON manifest. See docs/file-format.md."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

@@ -1,7 +1,5 @@
 """Argument checks shared by the public entry points."""
 
-from __future__ import annotations
-
 import importlib
 import math
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """The options that mean the same wherever they appear, described once."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar

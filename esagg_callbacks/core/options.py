@@ -11,8 +11,9 @@ import numpy as np
 from .checkpoints.base import C, Checkpoints
 from .checkpoints.schedules import Schedule, ScheduleLike, parse_schedule
 from .checks import Array, number_in, positive_int, shares
-from .loss.losses import Loss, LossLike, parse_loss
-from .loss.metrics import Metric, MetricLike, parse_metric
+from .loss import Loss, LossLike, Metric, MetricLike
+from .loss.losses import parse_loss
+from .loss.metrics import parse_metric
 from .weights.budget import affordable_sets
 from .weights.rules import Weighting, parse_weighting, scores_blends
 

@@ -1,7 +1,5 @@
 """Calling a framework without touching the state that it keeps for the thread that is training."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread

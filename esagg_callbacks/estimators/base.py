@@ -16,15 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, number_in
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
-from ..core.loss.scoring import Objective
+from ..core.loss import LossLike, MetricLike, Objective
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster
-from ..trees.recipe import Recipe
-from ..trees.schema import Schema
-from ..trees.tables import Table, as_table
+from ..trees import Recipe, Schema, Table
+from ..trees.tables import as_table
 from .data import SPARE_FOLDS, Data, labelled_part
 from .fitting import fit_portfolio, with_weights
 from .goals import check_labels, parse_monotone, parse_objective, with_start

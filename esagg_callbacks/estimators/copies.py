@@ -1,14 +1,12 @@
 """Telling copies of a row, which must not straddle a split, from rows that are equal by chance."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from ..core.checks import Array
+from ..trees import Schema
 from ..trees.columns import NUMBER
-from ..trees.schema import Schema
 from ..trees.tables import is_sparse
 
 _NOISY_LABELS = 0.15  # equal rows disagree at least this share as often as any two rows

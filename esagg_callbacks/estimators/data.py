@@ -1,7 +1,5 @@
 """The rows that an estimator was given, split, and in the form that each member takes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -11,11 +9,9 @@ import numpy as np
 from ..core.checkpoints.folds import FoldRows
 from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss.targets import make_targets
-from ..trees.recipe import Recipe
+from ..trees import Recipe, Rows, Schema, Split, Table
 from ..trees.registry import plugin_named
-from ..trees.rows import Rows, Split
-from ..trees.schema import Schema
-from ..trees.tables import Table, is_pandas, rows_at, stacked
+from ..trees.tables import is_pandas, rows_at, stacked
 from . import splits
 from .copies import comparable, originals, row_hashes
 

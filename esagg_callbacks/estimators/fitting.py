@@ -1,7 +1,5 @@
 """From a portfolio and its splits to one aggregated model."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,8 +17,7 @@ from ..model.file import Contents
 from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
-from ..trees.protocol import Trees
-from ..trees.recipe import Recipe
+from ..trees import Recipe, Trees
 from .data import Data
 from .members import Runner, Trained
 from .portfolio import Portfolio

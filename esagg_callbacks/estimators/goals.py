@@ -1,7 +1,5 @@
 """What an estimator's members are to train for: its objective and its monotone constraints."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.losses import Loss, parse_loss
+from ..core.loss import Loss
+from ..core.loss.losses import parse_loss
 from ..core.options import Options
 from ..exceptions import UnsupportedError
+from ..trees import Recipe, Rows, Schema
 from ..trees.columns import NUMBER
-from ..trees.recipe import Recipe
-from ..trees.rows import Rows
-from ..trees.schema import Schema
 
 _FAR = 100  # spreads between the labels and 0, beyond which float32 begins to blur them
 _OBJECTIVES = (

@@ -12,10 +12,8 @@ import numpy as np
 
 from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
-from ..core.loss.links import IDENTITY, Link
-from ..core.loss.losses import Loss
+from ..core.loss import IDENTITY, Link, Loss, Scoring
 from ..core.loss.metrics import pooled
-from ..core.loss.scoring import Scoring
 from ..core.loss.targets import encode_labels, join_targets
 from ..exceptions import NotTrainedError
 from ..model import training
@@ -23,10 +21,9 @@ from ..model.member import Member
 from ..model.run import Fold, Run
 from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
-from ..trees.recipe import Recipe
+from ..trees import Recipe, Rows, Setup, Split
 from ..trees.registry import plugin_named, trainer_of
-from ..trees.rows import Rows, Split
-from ..trees.trainer import MAX_ROUNDS, Setup
+from ..trees.trainer import MAX_ROUNDS
 from .portfolio import Portfolio
 
 

@@ -1,7 +1,5 @@
 """Which runs an estimator trains. docs/estimators.md says how the presets were chosen."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import replace
@@ -14,10 +12,8 @@ from ..core.checks import Array
 from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError
 from ..operations.refitting import stretch_for
-from ..trees.recipe import Recipe
+from ..trees import Recipe, Schema, Table
 from ..trees.registry import framework_of_model, trainer_of
-from ..trees.schema import Schema
-from ..trees.tables import Table
 from ..trees.trainer import MAX_ROUNDS
 
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows

@@ -1,7 +1,5 @@
 """Which rows train, and which give the weights. Here `X` holds each row's place among all."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 from sklearn import model_selection
 
 from ..core.checks import Array
-from ..trees.rows import Rows, Split
+from ..trees import Rows, Split
 
 
 def for_presets(part: Rows, keys: Array) -> Rows:

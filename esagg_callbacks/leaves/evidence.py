@@ -4,18 +4,15 @@ A tree stores sums over its rows: each leaf's mass, which is its curvature or it
 step. The rows must add up to the same, but for a factor and for the noise of any sampling.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.scoring import Scoring
+from ..core.loss import Scoring
 from ..core.loss.slopes import Slopes
-from ..trees.leaves import Leaves
-from ..trees.protocol import Trees
+from ..trees import Leaves, Trees
 from .rows import LeafRows
 
 _TINY = 1e-300

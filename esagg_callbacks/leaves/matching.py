@@ -1,16 +1,13 @@
 """How large a gap between rows and trees may be. benchmarks/refusals.py tests these limits."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from ..core.loss import Scoring
 from ..core.loss.links import sigmoid
-from ..core.loss.scoring import Scoring
-from ..trees.leaves import Leaves
-from ..trees.protocol import Trees
+from ..trees import Leaves, Trees
 from .evidence import Evidence, evidence
 from .rows import LeafRows
 

@@ -1,7 +1,5 @@
 """Paths: functions from trees and rows to the leaf values of checkpoints. See docs/refining.md."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,11 +11,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..core.checks import Array
-from ..core.loss.scoring import Scoring
+from ..core.loss import Scoring
 from ..core.options import Options
 from ..core.tuning import TUNED
-from ..trees.leaves import Leaves
-from ..trees.protocol import Trees
+from ..trees import Leaves, Trees
 from .rows import LeafRows, Walk
 
 _SHORTEST = 16

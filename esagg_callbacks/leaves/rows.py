@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.scoring import Scoring
+from ..core.loss import Scoring, Targets
 from ..core.loss.slopes import Slopes
-from ..core.loss.targets import Targets, join_targets
-from ..trees.leaves import Leaves
-from ..trees.protocol import Trees
-from ..trees.reader import Reading
+from ..core.loss.targets import join_targets
+from ..trees import Leaves, Reading, Trees
 
 _LOOKUP_CELLS = 2**24  # rows times trees of one call, unless the rows themselves hold more
 _BLOCK_CELLS = 2**16  # margins that stay in the cache during a step

@@ -3,8 +3,6 @@
 Asked for round after round, a framework would read all of each row's features every time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -13,9 +11,7 @@ import numpy as np
 
 from ..core.checks import Array
 from ..exceptions import UnsupportedError
-from ..trees.leaves import Leaves
-from ..trees.protocol import Trees
-from ..trees.reader import Converted
+from ..trees import Converted, Leaves, Trees
 from .rows import looked_up
 
 _KEPT_CELLS = 2**26  # rows times trees whose leaf numbers may wait for a second pass

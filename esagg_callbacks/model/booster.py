@@ -13,14 +13,15 @@ from ..core import archive
 from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int, shares
 from ..core.docstrings import documented
+from ..core.loss import Targets
 from ..core.loss.scoring import CLASSIFICATION
-from ..core.loss.targets import Targets
 from ..core.options import Blend, Options
 from ..exceptions import MissingRowsError, UnsupportedError, public
 from ..recording.public import Recording
 from ..reporting.comparison import Weighted
 from ..reporting.report import Report
-from ..trees.protocol import Prefix, Trees, require_equal
+from ..trees import Prefix, Trees
+from ..trees.protocol import require_equal
 from ..trees.registry import plugin_named, trees_of
 from ..trees.tables import as_table
 from . import explaining

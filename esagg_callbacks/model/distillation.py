@@ -1,14 +1,11 @@
 """Fitting one small model to the margins of an aggregate."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.checks import Array, positive_int
-from ..trees.protocol import Trees
-from ..trees.tables import Table
+from ..trees import Table, Trees
 from .member import on_blend_scale
 from .training import grow
 

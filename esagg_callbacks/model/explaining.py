@@ -1,7 +1,5 @@
 """What each feature adds to a model: over all of its training, and to single rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +7,7 @@ import numpy as np
 
 from ..core.checks import Array
 from ..exceptions import FeatureError, UnsupportedError
-from ..trees.protocol import Trees
-from ..trees.schema import Schema
+from ..trees import Schema, Trees
 from .member import Member
 
 

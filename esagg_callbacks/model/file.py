@@ -1,7 +1,5 @@
 """An aggregated model as a file. See docs/file-format.md."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,10 +10,8 @@ import numpy as np
 from ..core import archive
 from ..core.checks import positive_int, shares
 from ..core.options import Blend, Options
-from ..trees.protocol import Prefix
-from ..trees.recipe import Recipe
+from ..trees import Prefix, Recipe, Schema
 from ..trees.registry import plugin_named
-from ..trees.schema import Schema
 from .distillation import Fidelity
 from .member import Member
 from .migrations import upgrade_manifest

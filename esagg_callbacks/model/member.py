@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.links import Link
-from ..trees.protocol import Prefix, Trees
+from ..core.loss import Link
+from ..trees import Prefix, Trees
 
 
 def on_blend_scale(margins: Array, link: Link, blend: str, task: str) -> Array:

@@ -4,8 +4,6 @@ A pickle of format 1 names classes by modules that are gone. Importing one of th
 whose classes only hold their attributes, until a public one among them turns itself into today's.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable
@@ -22,20 +20,13 @@ from ..core import archive
 from ..core.archive import VERSION
 from ..core.checkpoints.recorder import Checkpoint
 from ..core.checkpoints.stopping import AUTO, Progress
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss
-from ..core.loss.metrics import Metric
-from ..core.loss.scoring import Objective, Scoring
-from ..core.loss.targets import Targets
+from ..core.loss import Link, Loss, Metric, Objective, Scoring, Targets
 from ..recording.file import revived_metric
 from ..recording.online import Average, OnlineRecording, OnlineStore
 from ..recording.public import Recording
+from ..trees import Prefix, Recipe, Rows, Schema, Trees
 from ..trees.columns import Column
-from ..trees.protocol import Prefix, Trees
-from ..trees.recipe import Recipe
 from ..trees.registry import plugin_named
-from ..trees.rows import Rows
-from ..trees.schema import Schema
 from .run import Fold, Run
 
 _PACKAGE = __name__.partition(".")[0]

@@ -1,11 +1,9 @@
 """Predictions for cross-validation's rows, from trees and weights that have not seen them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.scoring import Objective
+from ..core.loss import Objective
 from ..exceptions import MissingRowsError
 from ..reporting.comparison import Weighted
 from .member import on_blend_scale

@@ -12,10 +12,9 @@ import numpy as np
 from ..core.checkpoints import sums
 from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss
-from ..core.loss.metrics import Metric, in_class_order
-from ..trees.protocol import Prefix, Trees
+from ..core.loss import Link, Loss, Metric
+from ..core.loss.metrics import in_class_order
+from ..trees import Prefix, Trees
 from .member import Member
 
 

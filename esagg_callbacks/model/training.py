@@ -1,20 +1,15 @@
 """Training from a recipe, with whichever framework it names."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.losses import Loss
-from ..core.loss.scoring import Objective
-from ..trees.protocol import Prefix, Trees
-from ..trees.recipe import Recipe
+from ..core.loss import Loss, Objective
+from ..trees import Prefix, Recipe, Rows, Setup, Trees
 from ..trees.registry import trainer_of, trees_of
-from ..trees.rows import Rows
-from ..trees.trainer import Setup, at_round
+from ..trees.trainer import at_round
 from .member import Member
 
 _MOST_ATTEMPTS = 8  # for each round

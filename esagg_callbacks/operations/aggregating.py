@@ -5,13 +5,12 @@ from __future__ import annotations
 from ..core.checkpoints.schedules import ScheduleLike
 from ..core.checks import ArrayLike, Features
 from ..core.docstrings import documented
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
+from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster, from_run
+from ..trees import Rows
 from ..trees.registry import trees_of
-from ..trees.rows import Rows
 from .replay import local_rows, replay
 
 

@@ -1,22 +1,17 @@
 """Checking `train` and `valid` against the trees, which alone remember how they were grown."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 
 from ..core.checks import flat_column
-from ..core.loss.losses import Loss
-from ..core.loss.scoring import Objective, Scoring
+from ..core.loss import Loss, Objective, Scoring
 from ..core.loss.slopes import require_slopes
 from ..core.options import MEMORY_LIMIT
 from ..leaves.evidence import evidence
 from ..leaves.matching import EXACT, ROUNDS, mismatch, rounds_to_check
 from ..leaves.rows import LeafRows
-from ..trees.protocol import Trees
-from ..trees.reader import Reading
-from ..trees.recipe import Recipe
+from ..trees import Reading, Recipe, Trees
 
 _WEIGHTS = "sample weights or class weights (a Pool's group_weight too)"
 _OFFSET = "an offset (init_score, base_margin or baseline)"

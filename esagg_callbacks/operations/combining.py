@@ -11,9 +11,7 @@ import numpy as np
 
 from ..core.checks import ArrayLike, positive_int, shares
 from ..core.docstrings import documented
-from ..core.loss.losses import Loss, LossLike
-from ..core.loss.metrics import Metric, MetricLike
-from ..core.loss.scoring import Scoring
+from ..core.loss import Loss, LossLike, Metric, MetricLike, Scoring
 from ..core.options import Blend, Options
 from ..core.weights.rules import Weighting
 from ..exceptions import MissingRowsError, UnsupportedError
@@ -21,7 +19,7 @@ from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, f
 from ..model.file import Contents
 from ..model.run import Run
 from ..recording.public import Recording
-from ..trees.recipe import Recipe
+from ..trees import Recipe
 
 
 @documented

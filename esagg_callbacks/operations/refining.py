@@ -8,8 +8,7 @@ import numpy as np
 
 from ..core.checks import Features
 from ..core.docstrings import documented
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
+from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Options
 from ..leaves.paths import second_path
 from ..model.booster import AggregatedBooster, Origin, assemble

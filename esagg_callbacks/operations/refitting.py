@@ -9,8 +9,7 @@ import numpy as np
 
 from ..core.checks import Features
 from ..core.docstrings import documented
-from ..core.loss.losses import LossLike
-from ..core.loss.metrics import MetricLike
+from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Options
 from ..core.tuning import TUNED
 from ..exceptions import UnsupportedError, warn
@@ -19,9 +18,7 @@ from ..model import training
 from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
 from ..model.member import Member
-from ..trees.protocol import Prefix, Trees
-from ..trees.rows import Rows
-from ..trees.trainer import Setup
+from ..trees import Prefix, Rows, Setup, Trees
 from .settling import settle
 from .sources import Source, held_by, sources_of, split_of
 

@@ -1,7 +1,5 @@
 """Recording a model after training, by predicting the validation rows with its prefixes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,20 +12,15 @@ from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.recorder import capacity_within, plan_rounds
 from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss
-from ..core.loss.metrics import Metric
+from ..core.loss import Link, Loss, Metric, Objective, Scoring
 from ..core.loss.parity import scoring_like
-from ..core.loss.scoring import Objective, Scoring
 from ..core.options import Options
 from ..exceptions import FeatureError, warn
 from ..leaves.sums import LeafSums
 from ..model.run import Fold, Run
 from ..recording.public import Recording
-from ..trees.protocol import Trees, checked_link
-from ..trees.reader import Reading
-from ..trees.recipe import Recipe
-from ..trees.rows import Rows
+from ..trees import Reading, Recipe, Rows, Trees
+from ..trees.protocol import checked_link
 
 T = TypeVar("T")
 

@@ -1,7 +1,5 @@
 """Weighting a run's checkpoints together with those of another path through its trees."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +12,7 @@ from ..leaves.paths import Ground, Path, haste_for, with_more_rows
 from ..leaves.rows import LeafRows, margins_of
 from ..model.member import Member
 from ..recording.public import Recording
-from ..trees.protocol import Prefix
+from ..trees import Prefix
 from .sources import Source
 
 # Another path keeps to the trees that `stop="auto"` would have trained.

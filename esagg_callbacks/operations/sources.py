@@ -1,7 +1,5 @@
 """A model's members with their rows, read and checked against the recipe and the trees."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
-from ..core.loss.losses import Loss
-from ..core.loss.scoring import Scoring
+from ..core.loss import Loss, Scoring
 from ..core.loss.slopes import require_slopes
 from ..core.options import Options
 from ..exceptions import UnsupportedError
@@ -18,9 +15,8 @@ from ..model.booster import AggregatedBooster, assemble, from_run
 from ..model.file import Contents
 from ..model.member import Member
 from ..recording.public import Recording
-from ..trees.protocol import Prefix, Trees
+from ..trees import Prefix, Rows, Split, Trees
 from ..trees.registry import framework_of, trees_of
-from ..trees.rows import Rows, Split
 from .checking import checked, trained_loss
 from .replay import Partition, replay
 

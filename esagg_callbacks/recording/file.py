@@ -1,7 +1,5 @@
 """A recording as a file, and its scoring as plain state. See docs/file-format.md."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,11 +8,9 @@ import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.stopping import Patience
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss, parse_loss
-from ..core.loss.metrics import Metric, parse_metric
-from ..core.loss.scoring import Scoring
-from ..core.loss.targets import Targets
+from ..core.loss import Link, Loss, Metric, Scoring, Targets
+from ..core.loss.losses import parse_loss
+from ..core.loss.metrics import parse_metric
 from ..exceptions import MissingRowsError
 from ..trees.registry import framework_metric
 

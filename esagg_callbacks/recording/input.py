@@ -1,13 +1,11 @@
 """Reading the predictions and labels that a user hands to a `Recording`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from ..core.checks import Array, flat_column
-from ..core.loss.links import Link
+from ..core.loss import Link
 
 
 def are_numbered(labels: Array, predictions: Any) -> bool:

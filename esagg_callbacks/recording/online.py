@@ -12,11 +12,8 @@ import numpy as np
 from ..core.checkpoints.base import Checkpoints, finite_or_inf
 from ..core.checkpoints.recorder import Checkpoint, Recorder
 from ..core.checks import Array
+from ..core.loss import Loss, Metric, Scoring, Targets
 from ..core.loss.links import softmax
-from ..core.loss.losses import Loss
-from ..core.loss.metrics import Metric
-from ..core.loss.scoring import Scoring
-from ..core.loss.targets import Targets
 from ..core.options import Options
 from ..core.weights.rules import Streaming, Weighting, parse_weighting
 

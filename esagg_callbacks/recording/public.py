@@ -17,11 +17,10 @@ from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.stopping import Patience, Progress, StopLike, parse_stop
 from ..core.checks import Array, ArrayLike, flat_column, shares
 from ..core.docstrings import documented
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss, LossLike, parse_loss
-from ..core.loss.metrics import Metric, MetricLike, parse_metric
-from ..core.loss.scoring import Scoring, targets_for
-from ..core.loss.targets import Targets
+from ..core.loss import Link, Loss, LossLike, Metric, MetricLike, Scoring, Targets
+from ..core.loss.losses import parse_loss
+from ..core.loss.metrics import parse_metric
+from ..core.loss.scoring import targets_for
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..exceptions import MissingRowsError, public

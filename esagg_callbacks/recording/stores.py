@@ -8,8 +8,7 @@ import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
 from ..core.checkpoints.recorder import Checkpoint, Recorder, add_within, merged
-from ..core.loss.scoring import Scoring
-from ..core.loss.targets import Targets
+from ..core.loss import Scoring, Targets
 from .public import Recording
 
 

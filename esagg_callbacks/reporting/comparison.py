@@ -1,7 +1,5 @@
 """The aggregate beside its alternatives, on rows that did and did not fit its weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,8 +8,7 @@ import numpy as np
 from ..core.checkpoints import sums
 from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
-from ..core.loss.scoring import Scoring
-from ..core.loss.targets import Targets
+from ..core.loss import Scoring, Targets
 from ..core.options import Options
 
 MODELS = ("aggregate", "best", "last", "uniform")

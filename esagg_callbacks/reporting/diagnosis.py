@@ -1,7 +1,5 @@
 """What went wrong with a run, in plain words and with the remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

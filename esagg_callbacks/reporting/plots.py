@@ -1,7 +1,5 @@
 """Four views of a weighted recording."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

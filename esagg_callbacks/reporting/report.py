@@ -1,7 +1,5 @@
 """The report on an aggregate."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -14,8 +12,9 @@ import numpy as np
 from ..core.checkpoints import sums
 from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
+from ..core.loss import Targets
 from ..core.loss.scoring import check_shapes, targets_for
-from ..core.loss.targets import Targets, join_targets
+from ..core.loss.targets import join_targets
 from ..core.weights.rules import Softmax, eta_grid
 from .comparison import MODELS, Weighted, alternatives, cross_fitted, intervals, on_test
 from .diagnosis import diagnose

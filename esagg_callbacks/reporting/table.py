@@ -1,7 +1,5 @@
 """Rows of plain values that print in a terminal and render in a notebook."""
 
-from __future__ import annotations
-
 import html
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The note that `in_place=True` leaves in a native model: which checkpoints its leaves blend."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The parts of a date that come round again, which no split on the date itself can reach."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Category values: their plain form, and which values count as the same."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

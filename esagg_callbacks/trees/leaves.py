@@ -1,7 +1,5 @@
 """A model's trees as the second path sees them: which leaf a row is in, and what leaves hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar

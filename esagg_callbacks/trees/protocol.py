@@ -10,10 +10,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from ..core.checks import Array
+from ..core.loss import Loss, Metric, Objective
 from ..core.loss.links import link_between
-from ..core.loss.losses import Loss
-from ..core.loss.metrics import Metric
-from ..core.loss.scoring import Objective
 from ..exceptions import UnsupportedError
 from .leaves import Leaves
 from .reader import Converted, Reader

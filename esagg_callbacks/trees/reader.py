@@ -1,7 +1,5 @@
 """How a model reads rows, whatever its framework."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,7 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..core.checks import Array, checked_offset, flat_column
-from ..core.loss.targets import Targets, make_targets
+from ..core.loss import Targets
+from ..core.loss.targets import make_targets
 from .recipe import Recipe
 from .rows import Rows
 from .schema import Schema

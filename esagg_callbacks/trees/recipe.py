@@ -11,9 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.checks import Array
-from ..core.loss.links import Link
-from ..core.loss.losses import Loss
-from ..core.loss.scoring import CLASSIFICATION, Objective
+from ..core.loss import Link, Loss, Objective
+from ..core.loss.scoring import CLASSIFICATION
 from .schema import Schema
 
 # What only a run's rows show. No framework writes it into a model.

@@ -1,7 +1,5 @@
 """Finding a framework's plug-in: a folder in `frameworks`, or a module that was registered."""
 
-from __future__ import annotations
-
 import pkgutil
 from functools import cache, partial
 from importlib import import_module
@@ -9,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ..core.checks import import_extra
-from ..core.loss.metrics import Metric
+from ..core.loss import Metric
 from ..exceptions import UnsupportedError
 from .protocol import Trees
 from .trainer import Trainer

@@ -1,7 +1,5 @@
 """What a plug-in's `trainer` module offers: the one way in which we train with its framework."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """Checkpoints as a weighting sees them: margins, the labels that judge them, and sums of both."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -9,10 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..checks import Array
-from ..loss.losses import Loss
-from ..loss.metrics import Metric
-from ..loss.scoring import Scoring
-from ..loss.targets import Targets
+from ..loss import Loss, Metric, Scoring, Targets
 from . import sums
 from .folds import FoldRows
 

@@ -1,7 +1,5 @@
 """Deciding, round by round, which checkpoints of a run to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial

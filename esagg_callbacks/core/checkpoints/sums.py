@@ -3,16 +3,13 @@
 One machine has one block. A cluster has one per partition, and adds the same sums.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..checks import Array
-from ..loss.scoring import Scoring
-from ..loss.targets import Targets
+from ..loss import Scoring, Targets
 
 # Numbers handled at a time: small enough for the processor's cache, which also bounds memory.
 _VECTOR_CHUNK = 2**15

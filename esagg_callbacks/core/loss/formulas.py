@@ -4,8 +4,6 @@ Likelihoods are written as deviances where they can be, so that a perfect fit sc
 tolerances relative to the loss do not depend on the units of y.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

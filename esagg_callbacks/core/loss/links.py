@@ -1,7 +1,5 @@
 """Links: from raw margins to the values that users see, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Metrics: what the user wants optimised, whether or not it has a gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

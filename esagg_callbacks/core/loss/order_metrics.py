@@ -4,8 +4,6 @@ Greedy selection calls these hundreds of times, which scikit-learn's input check
 and its NDCG takes only queries of equal size.
 """
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import numpy as np

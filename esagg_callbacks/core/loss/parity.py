@@ -1,7 +1,5 @@
 """Checking our metric against the framework's own, so that a mismatch is never acted on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Any loss's weighted gradient and curvature in the margins, as boosting needs them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ...exceptions import UnsupportedError

@@ -1,7 +1,5 @@
 """Sharing a budget of rounds between several paths."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

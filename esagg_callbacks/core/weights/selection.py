@@ -1,7 +1,5 @@
 """Greedy selection, and the default weighting that is built on it and on stacking."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..checkpoints.base import TRAINING_RUN, Checkpoints

@@ -1,7 +1,5 @@
 """The weights on the simplex with the lowest validation loss, by Newton's method."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..checkpoints import sums

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...callback.inspection import training_locals
 from ...core.checks import flat_column
-from ...trees.recipe import NOTE, OF_THE_ROWS, Recipe
-from ...trees.rows import Rows
+from ...trees import Recipe, Rows
+from ...trees.recipe import NOTE, OF_THE_ROWS
 from ...trees.tables import is_pandas
 from .features import schema_of, with_spellings_of
 from .library import catboost

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...trees import Schema, Table
 from ...trees.categories import MISSING, UNSEEN, as_text, is_missing, meaning, plain
 from ...trees.columns import Column, Kind
-from ...trees.schema import Schema
-from ...trees.tables import Table
 from .library import catboost
 
 # The argument of a Pool that lists the columns of each kind.

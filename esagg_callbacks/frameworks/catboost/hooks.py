@@ -13,15 +13,12 @@ from ...callback.inspection import choose_validation
 from ...core.checkpoints.stopping import Progress, for_metric
 from ...core.checks import ArrayLike, Features, flat_column
 from ...core.docstrings import documented
-from ...core.loss.links import IDENTITY
-from ...core.loss.scoring import Scoring
+from ...core.loss import IDENTITY, Scoring
 from ...core.loss.targets import make_targets
 from ...exceptions import MissingRowsError, UnsupportedError, public, warn
 from ...model.run import Run
 from ...operations.replay import Partition, about_test_rows, local_rows, replay
-from ...trees.protocol import Trees
-from ...trees.rows import Rows
-from ...trees.schema import Schema
+from ...trees import Rows, Schema, Trees
 from . import scoring
 from .capture import contents_of, running_call
 from .library import catboost

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.loss.links import Link
+from ...core.loss import Link, Metric, Objective
 from ...core.loss.losses import parse_loss
-from ...core.loss.metrics import Metric, parse_metric
-from ...core.loss.scoring import Objective
+from ...core.loss.metrics import parse_metric
 from ...exceptions import UnsupportedError
 from ...trees.registry import framework_metric
 from .library import catboost

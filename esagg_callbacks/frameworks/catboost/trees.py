@@ -12,16 +12,10 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array, flat_column
-from ...core.loss.links import Link
-from ...core.loss.losses import Loss
-from ...core.loss.metrics import Metric
-from ...core.loss.targets import Targets
+from ...core.loss import Link, Loss, Metric, Targets
 from ...exceptions import UnsupportedError
-from ...trees.leaves import Leaves
-from ...trees.protocol import Prefix, Trees
-from ...trees.reader import Converted
-from ...trees.recipe import NOTE, Recipe
-from ...trees.rows import Rows
+from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Trees
+from ...trees.recipe import NOTE
 from ...trees.tables import is_pandas
 from .capture import (
     contents_of,

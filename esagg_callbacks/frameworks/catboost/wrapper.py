@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
-from ...trees.recipe import Recipe
+from ...trees import Recipe
 from .capture import serialized
 from .features import pool_arguments
 from .library import catboost

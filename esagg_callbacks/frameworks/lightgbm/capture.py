@@ -12,10 +12,11 @@ import numpy as np
 
 from ...callback.inspection import DISTRIBUTED, caller_locals, training_locals
 from ...core.checks import Array, flat_column
-from ...core.loss.targets import Targets, encode_labels
+from ...core.loss import Targets
+from ...core.loss.targets import encode_labels
 from ...exceptions import UnsupportedError
-from ...trees.recipe import NOTE, OF_THE_ROWS, Recipe
-from ...trees.rows import Rows
+from ...trees import Recipe, Rows
+from ...trees.recipe import NOTE, OF_THE_ROWS
 from ...trees.tables import as_table, is_pandas
 from .features import categorical_places, schema_of
 from .library import lgb

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...trees import Schema, Table
 from ...trees.columns import Column
-from ...trees.schema import Schema, as_categorical
-from ...trees.tables import Table
+from ...trees.schema import as_categorical
 from .model_text import ModelText
 
 

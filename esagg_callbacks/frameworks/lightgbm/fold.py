@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
-from ...trees.protocol import Prefix
-from ...trees.recipe import Recipe
+from ...trees import Prefix, Recipe
 from .capture import cached_scores, schedules_of
 from .library import lgb
 from .model_text import ModelText, field

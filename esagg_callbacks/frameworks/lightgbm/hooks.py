@@ -16,12 +16,12 @@ from ...core.checkpoints.folds import FoldRows, fold_shares
 from ...core.checkpoints.recorder import Checkpoint
 from ...core.checks import Array
 from ...core.docstrings import documented
-from ...core.loss.metrics import Metric
+from ...core.loss import Metric
 from ...core.loss.targets import join_targets, make_targets
 from ...exceptions import UnsupportedError, public
 from ...model.run import Run
-from ...trees.protocol import Prefix, Trees, checked_link
-from ...trees.recipe import Recipe
+from ...trees import Prefix, Recipe, Trees
+from ...trees.protocol import checked_link
 from ...trees.tables import as_table
 from . import scoring
 from .capture import Call, cached_scores, contents_of

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
-from ...core.loss.scoring import Objective
+from ...core.loss import Objective
 from ...exceptions import UnsupportedError
+from ...trees import Recipe, Rows, Setup
 from ...trees.columns import Kind
-from ...trees.recipe import Recipe
-from ...trees.rows import Rows
-from ...trees.trainer import MAX_ROUNDS, PREDICTING, Setup, at_round, refuse_overrides
+from ...trees.trainer import MAX_ROUNDS, PREDICTING, at_round, refuse_overrides
 from .capture import canonical, defaults
 from .library import lgb
 from .scoring import dataset_of

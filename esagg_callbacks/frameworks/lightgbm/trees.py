@@ -13,18 +13,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...core.checks import Array, flat_column
-from ...core.loss.losses import Loss
-from ...core.loss.metrics import Metric
-from ...core.loss.targets import Targets
+from ...core.loss import Loss, Metric, Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
-from ...trees import blend_mark
-from ...trees.leaves import Leaves
-from ...trees.protocol import Prefix, Trees, require_equal
-from ...trees.reader import Converted
-from ...trees.recipe import Recipe
-from ...trees.rows import Rows
-from ...trees.schema import Schema
+from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Schema, Trees, blend_mark
+from ...trees.protocol import require_equal
 from ...trees.tables import is_sparse
 from .blocks import MIN_ROWS, Blocks
 from .capture import carried_by, recipe_of, refused_in

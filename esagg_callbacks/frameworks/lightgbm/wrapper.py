@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ...trees.recipe import Recipe
+from ...trees import Recipe
 from .capture import defaults
 from .library import lgb
 from .trainer import typed

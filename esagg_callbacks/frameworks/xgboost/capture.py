@@ -12,8 +12,8 @@ from ...callback.inspection import caller_locals, training_locals
 from ...core.checkpoints.folds import FoldRows
 from ...core.checks import Array
 from ...core.threads import in_another_thread
-from ...trees.recipe import NOTE, OF_THE_ROWS, Recipe
-from ...trees.rows import Rows
+from ...trees import Recipe, Rows
+from ...trees.recipe import NOTE, OF_THE_ROWS
 from . import document
 from .boosters import load_booster
 from .features import missing_of, schema_of, with_categories_of

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ...trees import Schema, Table
 from ...trees.categories import Category, as_text
 from ...trees.columns import Column
-from ...trees.schema import Schema, as_categorical
-from ...trees.tables import Table, is_pandas, is_sparse
+from ...trees.schema import as_categorical
+from ...trees.tables import is_pandas, is_sparse
 from . import binary, document
 from .library import xgb
 

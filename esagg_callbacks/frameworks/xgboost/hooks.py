@@ -18,11 +18,11 @@ from ...callback.live import LiveCallback
 from ...core.checkpoints.folds import fold_shares
 from ...core.checks import Array
 from ...core.docstrings import documented
-from ...core.loss.links import Link
-from ...core.loss.metrics import Metric
+from ...core.loss import Link, Metric
 from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
-from ...trees.protocol import Prefix, Trees, checked_link
+from ...trees import Prefix, Trees
+from ...trees.protocol import checked_link
 from . import scoring
 from .boosters import predicted
 from .capture import contents_of, fold_rows, recipe_of_run, running_call, splits_of, tree_settings

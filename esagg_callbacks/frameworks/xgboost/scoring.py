@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
-from ...core.loss.links import Link
+from ...core.loss import Link, Metric, Objective, Targets
 from ...core.loss.losses import parse_loss
-from ...core.loss.metrics import Metric, parse_metric
-from ...core.loss.scoring import Objective
-from ...core.loss.targets import Targets
+from ...core.loss.metrics import parse_metric
 from ...exceptions import UnsupportedError
+from ...trees import Rows
 from ...trees.registry import framework_metric
-from ...trees.rows import Rows
 from .boosters import first_used_elsewhere
 from .library import xgb
 

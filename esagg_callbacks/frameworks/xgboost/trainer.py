@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...exceptions import UnsupportedError
+from ...trees import Recipe, Rows, Setup
 from ...trees.columns import Kind
-from ...trees.recipe import Recipe
-from ...trees.rows import Rows
 from ...trees.tables import is_pandas
-from ...trees.trainer import MAX_ROUNDS, PREDICTING, Setup, refuse_overrides
+from ...trees.trainer import MAX_ROUNDS, PREDICTING, refuse_overrides
 from . import binary, document
 from .capture import COLUMN_SAMPLING
 from .library import xgb

@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Array
-from ...core.loss.metrics import Metric
+from ...core.loss import Metric
 from ...exceptions import FeatureError, UnsupportedError
-from ...trees import blend_mark
-from ...trees.leaves import Leaves
-from ...trees.protocol import Trees, require_equal
-from ...trees.reader import Converted
-from ...trees.recipe import NOTE, Recipe
-from ...trees.rows import Rows
+from ...trees import Converted, Leaves, Recipe, Rows, Trees, blend_mark
+from ...trees.protocol import require_equal
+from ...trees.recipe import NOTE
 from . import binary, document, scoring
 from .boosters import load_booster, predicted
 from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates

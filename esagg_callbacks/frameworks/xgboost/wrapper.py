@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...trees.recipe import NOTE, Recipe
+from ...trees import Recipe
+from ...trees.recipe import NOTE
 from .library import xgb
 from .scoring import config_of
 from .trainer import scheduled
