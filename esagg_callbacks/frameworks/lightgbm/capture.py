@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -30,6 +31,7 @@ HARMLESS = (
     *("ignore_column", "header"),
     *("machines", "machine_list_filename", "num_machines", "tree_learner"),
 )
+_UNWRITTEN = re.compile("sample_strategy|quant|stochastic")  # by LightGBM 4.0
 
 
 def recipe_of(text: ModelText, fitted: Any = None) -> Recipe:
@@ -44,6 +46,9 @@ def recipe_of(text: ModelText, fitted: Any = None) -> Recipe:
         infos = text.header["feature_infos"].split(" ")
         parameters.setdefault("feature_contri", [int(info != "none") for info in infos])
     given = canonical(getattr(getattr(fitted, "booster_", fitted), "params", {}))
+    given |= {"data_sample_strategy": "goss"} if given.get("boosting") == "goss" else {}
+    for name in filter(_UNWRITTEN.search, given.keys() - text.parameters.keys()):
+        parameters[name] = str(int(value) if isinstance(value := given[name], bool) else value)
     # The text has only six digits.
     parameters |= {k: v for k, v in given.items() if isinstance(v, float) and k in parameters}
     objective, rounds = objective_of(text), text.n_rounds
