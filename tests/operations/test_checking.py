@@ -165,7 +165,9 @@ KINDS_OF_SAMPLING = [
 
 
 @pytest.mark.parametrize(("framework", "params"), KINDS_OF_SAMPLING, ids=str)
-def test_a_runs_own_rows_pass_in_any_order(framework, params, task, tmp_path):
+def test_a_runs_own_rows_pass_in_any_order(framework, params, task, tmp_path, monkeypatch):
+    # Short XGBoost runs may look monotone, which is a refusal of its own.
+    monkeypatch.setattr("esagg_callbacks.frameworks.xgboost.trees.signs_shown", lambda *_: [])
     data = make_data(task, frame=framework == "catboost")
     booster = train(framework, data, params, 12, callback=None).booster
     (X, y), valid = pairs(data)

@@ -310,7 +310,8 @@ class XGBoostTrees(Trees):
             intercept += made_of(list(map(write_tree, trees, zeros)))._blank_margins
 
         def stored() -> list[Array]:
-            return [tree["sum_hessian"][:, None] for tree in trees]
+            name = "sum_hessian"  # which older releases leave out of trees with vector leaves
+            return [t[name][:, None] if name in t else np.zeros((1, 1)) for t in trees]
 
         shapes = list(map(read_tree, trees))
         return Leaves(shapes, rounds, intercept, look_up, build, stored, step_order(forest, rounds))
