@@ -42,7 +42,7 @@ def mismatch(
         return None
     later = [each for each in found if each.round]
     is_comparable = tells_mass and trees.places_exactly
-    if is_comparable and _masses_differ(found, 5 if "parameters" in recipe.unknown else 3.5):
+    if is_comparable and _masses_differ(found, "parameters" in recipe.unknown):
         return "masses"
     if is_comparable and later and all(each.place_gap < EXACT for each in later):
         # These are the very rows, and none was left out, so nothing is noise.
@@ -62,11 +62,13 @@ def _is_beyond_noise(found: Evidence, places_exactly: bool) -> bool:
     return found.step_gap > 3 + 6 * noise
 
 
-def _masses_differ(found: list[Evidence], limit: float) -> bool:
-    """By more than `limit` times the noise of sampling, or at all where the run did not sample."""
+def _masses_differ(found: list[Evidence], may_reweight: bool) -> bool:
+    """By more than the noise of sampling, or at all where the run did not sample."""
     if found[0].place_gap < EXACT < found[0].share and any(each.place_gap > 0.5 for each in found):
         return True
-    return any(each.mass_gap > limit * (1 + 1 / np.clip(each.share, 0.02, 1)) for each in found)
+    gaps = [each.mass_gap / (1 + 1 / np.clip(each.share, 0.02, 1)) for each in found]
+    # Sampling by gradient gives a few rows great weight, and so single rounds a great gap.
+    return bool(np.median(gaps) > 8 if may_reweight else max(gaps) > 3.5)
 
 
 def _shows_weights(
