@@ -68,6 +68,7 @@ class Callback(ABC):
         if self.verbose not in (False, True):
             positive_int("verbose", self.verbose)
         self._cancelled: Sequence[bool] = ()
+        self._guards_rows = True
         self._started, self._checkpoints_seen = False, 0
         self._finished: Run | None = None  # once the framework has nothing more to show
         self._summary: dict[str, Any] | None = None  # all that a pickle keeps of the run
@@ -83,9 +84,12 @@ class Callback(ABC):
             self.__dict__ = before
             raise
 
-    def cancel_when(self, flag: Sequence[bool]) -> None:
-        """End the run once `flag` is no longer empty, for a thread that Ctrl-C does not reach."""
-        self._cancelled = flag
+    def serve_estimator(self, cancelled: Sequence[bool]) -> None:
+        """Leave the rows to it, and end the run once `cancelled` is no longer empty.
+
+        Ctrl-C does not reach the threads in which its members train.
+        """
+        self._cancelled, self._guards_rows = cancelled, False
 
     def _check_cancelled(self) -> None:
         if self._cancelled:

@@ -29,6 +29,7 @@ from ..recording.stores import FullStore
 from ..trees import Prefix, Trees, blend_mark
 from .base import Callback
 from .belonging import require_same_rows, with_labels_of
+from .training_rows import TrainingRows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -45,6 +46,7 @@ class LiveCallback(Callback):
         self._fold_targets: list[Targets] = []  # `cv` has several folds; any other run has one
         self._shares = [1.0]  # of each fold in the model
         self._fold_rows: FoldRows | None = None
+        self._training_rows: list[TrainingRows] = []  # of each fold
         self._booster: weakref.ref[Any] | None = None  # which is being trained, or was
         self._running_losses: dict[int, float] = {}
 
@@ -79,6 +81,10 @@ class LiveCallback(Callback):
         """Each fold's validation features and offset, for a replay, if they are to be had."""
         return None
 
+    def _rows_trained_on(self) -> list[TrainingRows]:
+        """Of each fold, if the framework shows them."""
+        return []
+
     def _capture(self) -> Checkpoint:
         return Checkpoint(self._round(), self._scores(), self._states())
 
@@ -112,11 +118,15 @@ class LiveCallback(Callback):
             self._options.schedule, self._progress, self._store.add, self._with_margins
         )
         self._snapshot: tuple[int, Run] | None = None
-        self._running_losses = {}
+        self._running_losses, self._steps = {}, 0
+        self._training_rows = self._rows_trained_on() if self._guards_rows else []
 
     def _step(self) -> bool:
         """Take in the round that has just ended. True if it was a scheduled checkpoint."""
         self._check_cancelled()
+        self._steps, models = self._steps + 1, cache(self._trees)
+        for fold, rows in enumerate(self._training_rows):
+            rows.after(self._steps, lambda: models()[fold])  # noqa: B023  # it is called at once
         self._snapshot, progress, capture = None, self._progress, cache(self._capture)
         if (best := progress.best_round) and not self._follows_log:
             other = self._scoring.instead_of_collapse(best, progress.round, self._targets)
@@ -192,6 +202,8 @@ class LiveCallback(Callback):
     def _take_snapshot(self, X_valid: Any) -> Run:
         self._hold_last()
         store, extras, models = self._store, self._recorder.extras, self._trees()
+        for fold, trained in enumerate(self._training_rows):
+            models[fold] = models[fold].having(learned=trained.learned)
         if not (recorded := merged(store.checkpoints + extras)):
             raise ValueError(
                 f"The run has reached round {self._progress.round}, which is before the "

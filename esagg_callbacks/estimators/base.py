@@ -23,7 +23,7 @@ from ..model.booster import AggregatedBooster
 from ..trees import Recipe, Schema, Table
 from ..trees.tables import as_table
 from .data import SPARE_FOLDS, Data, labelled_part
-from .fitting import fit_portfolio, with_weights
+from .fitting import fit_portfolio, with_facts
 from .goals import check_labels, parse_monotone, parse_objective, with_start
 from .portfolio import Portfolio, given_members, of_given, of_preset
 
@@ -194,7 +194,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         )
         weighted = sample_weight is not None and bool(np.ptp(np.asarray(sample_weight)))
         by_class = None if class_weights is None else class_weights.tolist()
-        self.booster_: AggregatedBooster = with_weights(model, weighted, by_class)
+        self.booster_: AggregatedBooster = with_facts(model, data, self.refit, weighted, by_class)
 
         self.n_features_in_ = X.shape[1]
         self.__dict__.pop("feature_names_in_", None)

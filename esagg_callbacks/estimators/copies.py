@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import Array
-from ..trees import Schema
-from ..trees.columns import NUMBER
+from ..trees.hashing import row_hashes
 from ..trees.tables import is_sparse
 
 _NOISY_LABELS = 0.15  # equal rows disagree at least this share as often as any two rows
@@ -15,41 +14,6 @@ _FEW_ROWS, _MANY_TIMES = 100, 10
 _LARGEST_SHARE = 0.1  # of all rows; a larger set of equal ones would unbalance any split
 _CONTINUOUS = 255  # more values than a column has bins
 _SAMPLE = 1000
-
-
-def comparable(schema: Schema, X: Any) -> Any:
-    """A matrix of numbers whose rows are equal where those of `X` are."""
-    if not schema.places("text") and not schema.places("embedding"):
-        return schema.matrix(X)
-    table = schema.match(X)
-
-    def numbers(place: int) -> Any:
-        column = schema.columns.get(place, NUMBER)
-        if column.kind == "embedding":
-            return row_hashes(np.array(list(table.values(place)), float))
-        return table.distinct(place)[0] if column.kind == "text" else column.numbers(table, place)
-
-    return np.column_stack([numbers(place) for place in range(schema.count)])
-
-
-def row_hashes(matrix: Any) -> Array:
-    """64 bits for each row, equal where the rows are."""
-    salts = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64)
-    if is_sparse(matrix):
-        totals = np.append(np.uint64(0), mixed(matrix.data, salts[matrix.indices]).cumsum())
-        return np.diff(totals[matrix.indptr])
-    hashes = np.zeros(len(matrix), np.uint64)
-    for column, salt in zip(matrix.T, salts, strict=True):
-        hashes += mixed(column, salt)
-    return hashes
-
-
-def mixed(values: Array, salt: Any) -> Array:
-    numbers = np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0)  # one NaN, one 0
-    bits = numbers.view(np.uint64) ^ salt
-    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(multiplier)
-    return bits
 
 
 def originals(matrix: Any, y: Array, categorical: list[int]) -> Array:

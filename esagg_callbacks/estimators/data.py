@@ -8,12 +8,15 @@ import numpy as np
 
 from ..core.checkpoints.folds import FoldRows
 from ..core.checks import Array, checked_offset, flat_column
-from ..core.loss.targets import make_targets
-from ..trees import Recipe, Rows, Schema, Split, Table
+from ..core.loss.targets import Targets, make_targets
+from ..operations.learned import fingerprints
+from ..trees import Reading, Recipe, Rows, Schema, Split, Table, Trees
+from ..trees.fingerprint import Fingerprint, Marks
+from ..trees.hashing import comparable, row_hashes
 from ..trees.registry import plugin_named
 from ..trees.tables import is_pandas, rows_at, stacked
 from . import splits
-from .copies import comparable, originals, row_hashes
+from .copies import originals
 
 # Spare folds: where "best" is left to itself, it trains more than the one holdout on few rows.
 SPARE_FOLDS = 5  # the first of them is the default holdout
@@ -68,8 +71,12 @@ class Data:
             offsets = (part.offset.reshape(len(part.y), -1) for part in self.parts)
             keys = [key + row_hashes(each) for key, each in zip(keys, offsets, strict=True)]
         if given:
-            if np.array_equal(keys[0], keys[1]) and np.array_equal(rows.y, given[0].y):
-                raise ValueError("X_val holds the training rows. Pass other rows, or leave it out.")
+            trained, valid = (Marks.of_features([each]) for each in matrices)
+            if trained.labelled(rows.y).holds(valid.labelled(given[0].y)):
+                raise ValueError(
+                    "X_val holds the training rows, or many of them. Pass other rows, or leave it "
+                    "out."
+                )
             found = [Split(rows, given[0])]
         elif len(y) < 2:
             raise ValueError(f"Validation needs at least 2 rows, got n_samples={len(y)}.")
@@ -93,6 +100,18 @@ class Data:
         if cv is not None:
             self.fold_rows = FoldRows([valid.X for _, valid in self.splits], len(y))
         self.everything = for_training(Rows.joined(self.parts))
+
+    def fingerprints(self, trees: Trees, is_refitted: bool) -> tuple[Fingerprint, ...]:
+        """Of the rows that the members have been trained on, as these trees read them."""
+        trained = [self.everything] if is_refitted else [train for train, _ in self.splits]
+        places, sets = np.concatenate([rows.X for rows in trained]), []
+        offset = 0 if trees.recipe.needs_offset else None
+        for table, part in zip(self.tables, self.parts, strict=True):
+            if len(own := np.flatnonzero(np.isin(part.X, places))):
+                X = table if len(own) == len(part.y) else table.take(own)
+                sets.append(Reading(trees, Rows(X, offset=offset)))
+                sets[-1].targets = Targets(part.y[own])
+        return fingerprints(*sets)
 
     def rows_for(self, recipe: Recipe, refit: bool) -> tuple[list[Split], Rows | None]:
         """Each split, and all rows for a refit."""

@@ -97,15 +97,30 @@ def fit_portfolio(
     return assemble(Contents(members), Origin(validated.origin.blends))
 
 
-def with_weights(
-    model: AggregatedBooster, weighted: bool, by_class: list[float] | None
+def with_facts(
+    model: AggregatedBooster,
+    data: Data,
+    is_refitted: bool,
+    weighted: bool,
+    by_class: list[float] | None,
 ) -> AggregatedBooster:
-    """Members saw the product of sample and class weights, which their recipes must keep apart."""
-    if by_class is None:
-        return model
+    """With what only the estimator knows of its members' training."""
+    known: list[tuple[Any, Any]] = []
+
+    def learned(trees: Trees) -> Any:
+        form = trees.framework, trees.recipe.schema
+        for other, found in known:
+            if other == form and not any(each.view.rounds for each in found):
+                return found
+        known.append((form, data.fingerprints(trees, is_refitted)))
+        return known[-1][1]
 
     def told(trees: Trees) -> Trees:
-        own = trees.recipe.class_weights  # the member's own
+        trees = trees.having(learned=learned(trees))
+        if by_class is None:
+            return trees
+        # Members saw the product of sample and class weights, which a recipe keeps apart.
+        own = trees.recipe.class_weights
         both = np.multiply(by_class, own if isinstance(own, list) else 1).tolist()
         return trees.having(weighted=weighted, class_weights=both)
 

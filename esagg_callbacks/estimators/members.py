@@ -97,7 +97,7 @@ class Runner:
 
         def make_callback(*valid: Any) -> Any:
             made.append(plugin_named(recipe.framework).Callback(*valid, **options))
-            made[0].cancel_when(self.cancelled)
+            made[0].serve_estimator(self.cancelled)
             return made[0]
 
         is_scored = options["stop"] is not None

@@ -13,7 +13,6 @@ from ..core import archive
 from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int, shares
 from ..core.docstrings import documented
-from ..core.loss import Targets
 from ..core.loss.scoring import CLASSIFICATION
 from ..core.options import Blend, Options
 from ..exceptions import MissingRowsError, UnsupportedError, public
@@ -21,6 +20,7 @@ from ..recording.public import Recording
 from ..reporting.comparison import Weighted
 from ..reporting.report import Report
 from ..trees import Prefix, Trees
+from ..trees.fingerprint import newest
 from ..trees.protocol import require_equal
 from ..trees.registry import plugin_named, trees_of
 from ..trees.tables import as_table
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     recording: Recording | None = None
     test_blend: Array | None = None
     unrefined: AggregatedBooster | None = None  # what `refine` was given
-    learned: Sequence[Targets] = ()  # validation rows that `refit` has put into the leaves
+    is_refitted: bool = False
 
 
 @public
@@ -392,7 +392,7 @@ class AggregatedBooster:
         >>> model.report().comparison[0]["model"]
         'aggregate'
         """
-        if self.origin.learned:
+        if self.origin.is_refitted:
             raise MissingRowsError(
                 "A refitted model has learned from its validation rows, so no score on them is "
                 "honest. Score it on test rows, or see the report of the model before the refit."
@@ -496,5 +496,7 @@ def _merge(members: Sequence[Member]) -> Trees:
         codings = [{p: c for p, c in s.columns.items() if c.complete} for s in schemas]
         require_equal("column kinds or category orders", codings)
     weights = np.array([member.share for member in members])
-    first = first.having(first.recipe.intact_until(1))
+    learned = (each for trees in others for each in trees.recipe.for_other_trees().learned)
+    learned_by_all = newest([*first.recipe.learned, *learned])
+    first = first.having(first.recipe.intact_until(1), learned=learned_by_all)
     return first.join(others, weights / weights.sum()).with_threads(first.threads)

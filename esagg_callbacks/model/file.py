@@ -41,15 +41,14 @@ def from_bytes(content: bytes) -> Contents:
 def encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dict[str, bytes]]:
     entries, files = [], {}
     schemas: list[dict[str, Any]] = []
+    fingerprints: list[dict[str, Any]] = []
     for number, member in enumerate(contents.members):
-        if (schema := member.trees.recipe.schema.to_json()) not in schemas:
-            schemas.append(schema)
         entry: dict[str, Any] = {
             "framework": member.framework,
             "file": f"member-{number}.{member.trees.file_suffix}",
             "rounds": member.rounds.tolist(),
             "weights": member.weights.tolist(),
-            "schema": schemas.index(schema),
+            "schema": _place_in(schemas, member.trees.recipe.schema.to_json()),
         }
         if contents.blend == "margin" and not whole:
             trees = member.tapered
@@ -59,6 +58,8 @@ def encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dic
             scales = (prefix.scales for prefix in member.prefixes)
             entry["scales"] = [None if each is None else each.tolist() for each in scales]
         entry["recipe"], files[entry["file"]] = trees.recipe.to_json(), trees.to_bytes()
+        learned = entry["recipe"]["learned"]
+        learned[:] = [_place_in(fingerprints, each) for each in learned]
         entries.append(entry)
     manifest = {
         "blend": contents.blend,
@@ -66,9 +67,17 @@ def encode(contents: Contents, whole: bool = False) -> tuple[dict[str, Any], dic
         "weights": contents.weights.tolist(),
         "members": entries,
         "schemas": schemas,
+        "fingerprints": fingerprints,
         "fidelity": contents.fidelity and asdict(contents.fidelity),
     }
     return manifest, files
+
+
+def _place_in(shared: list[Any], item: Any) -> int:
+    """What several members have in common is written once."""
+    if item not in shared:
+        shared.append(item)
+    return shared.index(item)
 
 
 def decode(manifest: dict[str, Any], files: dict[str, bytes]) -> Contents:
@@ -77,7 +86,8 @@ def decode(manifest: dict[str, Any], files: dict[str, bytes]) -> Contents:
     schemas = [Schema.from_json(saved) for saved in manifest["schemas"]]
     for entry in manifest["members"]:
         kind = plugin_named(entry["framework"]).Trees
-        recipe = Recipe.from_json(entry["recipe"], schemas[entry["schema"]])
+        learned = [manifest["fingerprints"][place] for place in entry["recipe"]["learned"]]
+        recipe = Recipe.from_json(entry["recipe"] | {"learned": learned}, schemas[entry["schema"]])
         trees = kind.from_bytes(files[entry["file"]], recipe)
         count = len(entry["rounds"])
         gains, scales = entry.get("gains", [1.0] * count), entry.get("scales", [None] * count)

@@ -96,7 +96,8 @@ def retrained(
 
 def adopted(trees: Trees, fresh: Member, n_rows: int) -> Member:
     """New trees that read rows and name classes as the old ones do."""
-    made = trees.adopting(fresh.tapered).having(n_rows=n_rows, intact=0).with_threads(trees.threads)
+    made = trees.adopting(fresh.tapered).having(trees.recipe.for_other_trees(), n_rows=n_rows)
+    made = made.with_threads(trees.threads)
     return Member(made, list(map(Prefix, fresh.rounds.tolist())), fresh.weights, is_tapered=True)
 
 
@@ -125,4 +126,4 @@ def grow(
     features = teacher.training_input(X, teacher.prepare(X, 0 if old.needs_offset else None))
     fresh = train(recipe, Rows(features, steps, curvature), rounds, Setup(teacher.threads))
     fresh = teacher.adopting(fresh.scaled(np.ones(min(rounds, fresh.n_rounds))))
-    return fresh.having(monotone=old.monotone, inherited=0, intact=0).with_threads(teacher.threads)
+    return fresh.having(old.for_other_trees(), inherited=0).with_threads(teacher.threads)

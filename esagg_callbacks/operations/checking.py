@@ -1,4 +1,4 @@
-"""Checking `train` and `valid` against the trees, which alone remember how they were grown."""
+"""Checking rows against the trees, which alone remember how they were grown."""
 
 from functools import partial
 
@@ -15,6 +15,8 @@ from ..trees import Reading, Recipe, Trees
 
 _WEIGHTS = "sample weights or class weights (a Pool's group_weight too)"
 _OFFSET = "an offset (init_score, base_margin or baseline)"
+_SAME_LABELS = 0.1  # a gap
+_FEWEST_SIZES = 10  # of leaves, that other rows cannot all match by chance
 _IF_UNKNOWN = {
     "missing": "a value that stood for missing ones (pass a DMatrix with that missing=)",
     "function": "a custom objective (name its loss with loss=)",
@@ -27,14 +29,12 @@ def trained_loss(train: Reading[Trees], loss: Loss) -> Loss:
     return train.trees.class_weighted(loss, counts)
 
 
-def checked(train: Reading[Trees], valid: Reading[Trees], given: Loss | None) -> Trees:
+def checked(train: Reading[Trees], given: Loss | None) -> Trees:
     """The model, with what the rows have shown of its training. `given` is the user's `loss`."""
     trees, recipe = train.trees, train.trees.recipe
     first = min(recipe.inherited, trees.n_rounds - 1)
     leaves = trees.leaves(rounds_to_check(trees, first)[-1] + 1)
-    rows = LeafRows.of(leaves, [train, valid], MEMORY_LIMIT, 0)
-    _refuse_overlap(rows, (first + ROUNDS[-1] + 1) * leaves.steps_per_round, leaves.width)
-    rows, scoring = rows.take(slice(rows.in_first_set)), _scoring(train, recipe, given)
+    rows, scoring = LeafRows.of(leaves, [train], MEMORY_LIMIT, 0), _scoring(train, recipe, given)
     # Going on from a model changes the category statistics that its trees read.
     if recipe.intact == 0 or (first and not trees.places_exactly):
         return trees
@@ -74,19 +74,24 @@ def _scoring(train: Reading[Trees], recipe: Recipe, given: Loss | None) -> Scori
     return Scoring.tried(loss, objective.link, None, margins, train.targets)
 
 
-def _refuse_overlap(rows: LeafRows, steps: int, width: int) -> None:
-    """Rows are told apart by their labels and first leaves, which every container can give."""
-    codes = np.random.default_rng(0).integers(2**63, size=(steps, width), dtype=np.uint64)
-    y = rows.targets.y.astype(np.float32).view(np.uint32).reshape(len(rows.targets), -1)
-    pairs = zip(codes, rows.numbers, strict=False)
-    signatures = sum((each[numbers].sum(0) for each, numbers in pairs), y.sum(1, np.uint64))
-    trained, held_out = map(np.sort, np.split(signatures, [rows.in_first_set]))
-    # Where rows repeat, a new row has a twin in training as often as a training row does.
-    alone = np.sum(np.unique(trained, return_counts=True)[1] == 1)
-    new = np.sum(trained[np.searchsorted(trained, held_out).clip(max=len(trained) - 1)] != held_out)
-    expected = alone / len(trained) * len(held_out)
-    if (expected >= 15 and new < expected / 3) or np.array_equal(trained, held_out):
-        raise ValueError(
-            "valid holds training rows, and weights learned on those would favour the most "
-            "overfitted leaves. Pass rows that the model was not trained on."
-        )
+def grew_the_trees(rows: Reading[Trees]) -> bool:
+    """Whether these are all of the training rows, as far as the trees can show that."""
+    trees, recipe = rows.trees, rows.trees.recipe
+    checkable = min(ROUNDS[-1] + 1, trees.n_rounds if recipe.intact is None else recipe.intact)
+    checkable = min(checkable, trees.n_rounds)
+    is_comparable = recipe.n_rows in (None, len(rows.targets)) and not recipe.inherited
+    if not checkable or not is_comparable or recipe.loss is None or trees.extrapolates:
+        return False
+    for rounds in 1, checkable:  # the first tree settles it for nearly all other rows
+        try:
+            leaves, scoring = trees.leaves(rounds), _scoring(rows, recipe, None)
+            placed = LeafRows.of(leaves, [rows], MEMORY_LIMIT, 0)
+        except ValueError:  # what cannot be compared is refused where that matters
+            return False
+        found = list(evidence(leaves, placed, scoring, ROUNDS))
+        if not leaves.sums.any() or any(each.place_gap > EXACT for each in found):
+            return False
+    compared = placed.numbers[[each.round * leaves.steps_per_round for each in found], 0]
+    sizes = set(np.concatenate(list(map(np.bincount, compared))).tolist())
+    gap = np.median([each.step_gap for each in found])
+    return len(sizes) >= _FEWEST_SIZES and bool(gap < _SAME_LABELS)

@@ -98,7 +98,7 @@ def average(
         blends if all(origin.blends for origin in origins) else (),
         [run for each in origins for run in each.runs] if all(o.runs for o in origins) else (),
         test_blend=np.average(tests, axis=0, weights=parts) if complete else None,
-        learned=[targets for each in origins for targets in each.learned],
+        is_refitted=any(each.is_refitted for each in origins),
     )
     members = [member.times(share) for model, share in pairs for member in model.members]
     return assemble(Contents(members, models[0].blend), origin)

@@ -61,7 +61,7 @@ def refine(
     options = options.for_paths(max_rounds, random_state, verbose)
     source, sources = sources_of(held_by(model), split_of(train, valid), options)
     parts, recording, weights = settle(sources, second_path, options)
-    members = [part.blend(own) for part, own in parts]
+    members = [part.source.taught(part.blend(own)) for part, own in parts]
     per_round = np.mean([member.n_trees / member.n_rounds for member in members])
     weighted = Weighted(
         recording, weights, options, 1.0, lambda each: round(per_round * recording.cost_of(each))

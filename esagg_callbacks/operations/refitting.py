@@ -107,12 +107,11 @@ def refit(
         if not holds_up(_loss(part.source, member.tapered), validated):
             keep_validated(member.framework, "did worse with its leaves from all rows than before")
             member = part.blend(weights)
+        made = [member]
         if new_trees:
-            members += _averaged(part.source, member, _afresh(part.source, most_rounds), validated)
-        else:
-            members.append(member)
-    learned = (*model.origin.learned, sources[0].valid.targets)
-    return assemble(Contents(members), Origin(learned=learned))
+            made = _averaged(part.source, member, _afresh(part.source, most_rounds), validated)
+        members += [part.source.taught(each, with_validation=True) for each in made]
+    return assemble(Contents(members), Origin(is_refitted=True))
 
 
 def _require_joinable(source: Source) -> None:

@@ -21,6 +21,7 @@ from ..model.run import Fold, Run
 from ..recording.public import Recording
 from ..trees import Reading, Recipe, Rows, Trees
 from ..trees.protocol import checked_link
+from .learned import require_held_out
 
 T = TypeVar("T")
 
@@ -79,6 +80,11 @@ class Partition(Reading[Trees]):
                 return replace(recipe, objective=Objective("custom", objective.task), loss=None)
         return replace(recipe, objective=objective)
 
+    def guarded(self) -> Array:
+        """As a sum, so that a cluster asks it of every partition."""
+        require_held_out(self)
+        return np.zeros(1)
+
     def class_counts(self, classes: int) -> Array:
         return self.targets.class_counts(classes)
 
@@ -131,11 +137,12 @@ def replay(
     logged_scores: list[float] | None = None,
     scored_as: Any = None,
     patience: Patience | None = None,
+    is_guarded: bool = False,
 ) -> Run:
     """`test` is X_test and its offset. `logged_scores` saves a search for the best round.
 
     `scored_as` holds the same rows in the framework's own container. `patience` says which
-    round counts as the best.
+    round counts as the best. `is_guarded` says that the rows are known to be held out.
     """
     trees, total = rows.trees, rows.trees.n_rounds
     trees.prefix(1)  # refuses a model that has no earlier states
@@ -157,6 +164,8 @@ def replay(
     if is_logged and objective.name != "custom":
         reference = trees.reference_metric(rows.given.X if scored_as is None else scored_as)
     scoring, row_bytes = rows.first(Partition.scoring, objective, metric, reference)
+    if not is_guarded:
+        rows.total(Partition.guarded)
     test_data = prepare_test(trees, *test)
 
     def scores(scoring: Scoring) -> Array:

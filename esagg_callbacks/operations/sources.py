@@ -18,6 +18,7 @@ from ..recording.public import Recording
 from ..trees import Prefix, Rows, Split, Trees
 from ..trees.registry import framework_of, trees_of
 from .checking import checked, trained_loss
+from .learned import having_learned, require_held_out
 from .replay import Partition, replay
 
 _TAPERED_CHECKPOINTS = 20
@@ -30,6 +31,11 @@ class Source(NamedTuple):
     valid: Partition
     first: Checkpoints  # the member's, on `valid`
     test_rows: Any
+
+    def taught(self, member: Member, with_validation: bool = False) -> Member:
+        """A member that was made from these rows, and now remembers so."""
+        sets = [self.train, self.valid][: 1 + with_validation]
+        return replace(member, trees=having_learned(member.trees, *sets))
 
 
 def split_of(train: Any, valid: Any) -> Split:
@@ -71,11 +77,6 @@ def sources_of(
     tests = {id(prefix): fold.test_rows for fold in folds for prefix in fold.prefixes}
     sources, scoring = [], None  # the first member's serves all
     for original, (train, valid) in zip(model.members, readings, strict=True):
-        if any(not each.difference_from(valid.targets) for each in model.origin.learned):
-            raise ValueError(
-                "This model was refitted on these validation rows, so they can no longer judge it. "
-                "Pass the model from before the refit."
-            )
         trees = original.trees.having(train.trees.recipe, objective=original.trees.recipe.objective)
         member = _with_checkpoints(original, trees)
         margins = list(trees.staged(valid.data, member.prefixes))
@@ -94,7 +95,8 @@ def _read(trees: Trees, split: Split, options: Options) -> tuple[Partition, Part
         train.trees = valid.trees = trees.having(needs_offset=True)
     for name, rows in {"train": train, "valid": valid}.items():
         _require_complete(name, rows)
-    train.trees = valid.trees = checked(train, valid, options.loss)
+    require_held_out(valid, train, "valid")
+    train.trees = valid.trees = checked(train, options.loss)
     return train, valid
 
 
@@ -154,7 +156,7 @@ def _aggregated(valid: Partition, options: Options) -> AggregatedBooster:
     options = Options(start=start, loss=options.loss, metric=options.metric)
     if trees.rescales_rounds:  # its first rounds never were a model, but they may serve as one
         valid = Partition(trees.scaled(np.ones(trees.n_rounds)), valid.given)
-    return from_run(replay(valid, options), options)
+    return from_run(replay(valid, options, is_guarded=True), options)
 
 
 def _with_checkpoints(member: Member, trees: Trees) -> Member:

@@ -1,5 +1,8 @@
 """How a model reads rows, whatever its framework."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,6 +12,8 @@ import numpy as np
 from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss import Targets
 from ..core.loss.targets import make_targets
+from .fingerprint import Marks
+from .hashing import table_blocks
 from .recipe import Recipe
 from .rows import Rows
 from .schema import Schema
@@ -57,6 +62,14 @@ class Reader:
     def training_input(self, X: Any, data: Converted) -> Any:
         """Features that can be stacked and trained on, from those given or those prepared."""
         return data.features
+
+    def feature_blocks(self, X: Any) -> Iterator[Any] | None:
+        """The features as numbers, some rows at a time. None if their container hides them."""
+        return table_blocks(self.recipe.schema, X)
+
+    def feature_marks(self, X: Any) -> Marks | None:
+        blocks = self.feature_blocks(X)
+        return None if blocks is None else Marks.of_features(blocks, self.recipe.missing)
 
     def blank_rows(self) -> Converted:
         """Rows for asking a model about itself."""
@@ -115,6 +128,16 @@ class Reading(Generic[R]):
         if not self.trees.recipe.needs_offset:
             return None
         return self.trees.offset_for(len(self.targets), self.rows.offset)
+
+    @cached_property
+    def feature_marks(self) -> Marks | None:
+        return self.trees.feature_marks(self.given.X)
+
+    def read_by(self, trees: R) -> Reading[R]:
+        """For other trees that read rows in the same way."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), trees=trees)
+        return other
 
     def for_training(self) -> Rows:
         X, t = self.trees.training_input(self.given.X, self.data), self.targets

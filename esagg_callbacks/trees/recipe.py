@@ -13,6 +13,7 @@ import numpy as np
 from ..core.checks import Array
 from ..core.loss import Link, Loss, Objective
 from ..core.loss.scoring import CLASSIFICATION
+from .fingerprint import Fingerprint
 from .schema import Schema
 
 # What only a run's rows show. No framework writes it into a model.
@@ -45,6 +46,7 @@ class Recipe:
     n_rows: int | None = None
     inherited: int = 0  # the first rounds, which another run has grown on other rows
     intact: int | None = None  # the first rounds that still show how they grew, if not all do
+    learned: tuple[Fingerprint, ...] = ()  # of the rows that have gone into its trees or leaves
     refused: Sequence[str] = ()  # what the run had that neither new leaves nor new trees can keep
     unknown: frozenset[str] = frozenset()
     function: Any = None  # a custom objective, for as long as it is in memory
@@ -79,6 +81,11 @@ class Recipe:
     def intact_until(self, rounds: int) -> Recipe:
         return replace(self, intact=rounds if self.intact is None else min(self.intact, rounds))
 
+    def for_other_trees(self) -> Recipe:
+        """Without what only the present trees can show of its rows."""
+        by_features = tuple(each for each in self.learned if not each.view.rounds)
+        return replace(self, learned=by_features, intact=0)
+
     def class_factors(self, counts: Callable[[], Array]) -> Array | None:
         """What each class's rows are multiplied by."""
         if self.class_weights == "balanced":
@@ -93,6 +100,7 @@ class Recipe:
             "loss": self.loss and self.loss.to_json(),
             "missing": None if self.missing is None else repr(self.missing),  # it may be infinite
             "unknown": sorted(self.unknown),
+            "learned": [each.to_json() for each in self.learned],
         }
 
     @classmethod
@@ -103,6 +111,7 @@ class Recipe:
             "loss": saved["loss"] and Loss.from_json(saved["loss"]),
             "missing": saved["missing"] and float(saved["missing"]),
             "unknown": frozenset(saved["unknown"]),
+            "learned": tuple(map(Fingerprint.from_json, saved["learned"])),
         }
         return cls(**saved | read, schema=schema, function=None, wrapper=None)
 

@@ -64,7 +64,7 @@ class Table:
         names = self.names and [self.names[place] for place in places]
         return type(self)(self.native[:, places], names)
 
-    def take(self, rows: Array) -> Table:
+    def take(self, rows: Array | slice) -> Table:
         return type(self)(self.native[rows], self.names)
 
     def numeric_matrix(self) -> Any:
@@ -132,7 +132,7 @@ class _PandasTable(Table):
     def select(self, places: list[int]) -> Table:
         return as_table(self.native.iloc[:, places])
 
-    def take(self, rows: Array) -> Table:
+    def take(self, rows: Array | slice) -> Table:
         return _PandasTable(self.native.iloc[rows], self.names)
 
     def numeric_matrix(self) -> Any:

@@ -104,7 +104,8 @@ def test_xgboost_labels_survive_files_and_fitting_again(tmp_path):
     wrapper.save_model(tmp_path / "model.json")
     (loaded := type(wrapper)()).load_model(tmp_path / "model.json")
     assert_predicts_alike(loaded, model, X)
-    assert esagg.aggregate(wrapper, X, y).classes_.tolist() == ["low", "mid", "top"]
+    valid = data.valid.X, np.array(["low", "mid", "top"])[data.valid.y]
+    assert esagg.aggregate(wrapper, *valid).classes_.tolist() == ["low", "mid", "top"]
     joblib.dump(wrapper, tmp_path / "wrapper")
     code = "import joblib; print(joblib.load('wrapper').classes_)"
     assert b"'low'" in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)

@@ -122,7 +122,7 @@ def test_healthy_run_gets_no_diagnosis(task, seed):
 
 def leaky():
     data = healthy_data()
-    data.valid.X[:900], data.valid.y[:900] = data.train.X[:900], data.train.y[:900]
+    data.valid.X[:900], data.valid.y[:900] = data.train.X[:900], data.train.y[:900] + 0.01
     return report_of(data, rounds=300)
 
 

@@ -74,16 +74,25 @@ class Targets:
         return order, np.searchsorted(time[order], time, side="right") - 1
 
     def difference_from(self, other: Targets) -> str | None:
-        """What differs, up to the float32 in which frameworks hold these."""
-
-        def close(a: Array, b: Array) -> bool:
-            return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True)
-
-        if not close(self.y, other.y):
+        if not same_values(self.y, other.y):
             return "labels"
-        if not close(self.weight_or_ones, other.weight_or_ones):
+        if not same_values(self.weight_or_ones, other.weight_or_ones):
             return "sample weights"
         return None if np.array_equal(self.group, other.group) else "groups"  # type: ignore[arg-type]
+
+
+def same_values(a: Array, b: Array) -> bool:
+    """Up to the float32 in which frameworks hold them, and however far from 0 they lie."""
+    if a.shape != b.shape:
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        a32, b32 = a.astype(np.float32), b.astype(np.float32)
+        if np.array_equal(a, a32, equal_nan=True) or np.array_equal(b, b32, equal_nan=True):
+            a, b = a32, b32
+        known = a[np.isfinite(a)]
+        spread = float(np.ptp(known)) if len(known) else 0.0
+        rounding = 1e-6 * np.minimum(np.abs(np.nan_to_num(a)), spread)
+        return bool(np.isclose(a, b, 1e-15, rounding, equal_nan=True).all())
 
 
 def join_targets(parts: Sequence[Targets]) -> Targets:

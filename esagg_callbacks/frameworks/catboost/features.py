@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from ...trees import Schema, Table
 from ...trees.categories import MISSING, UNSEEN, as_text, is_missing, meaning, plain
 from ...trees.columns import Column, Kind
+from ...trees.hashing import row_blocks, table_blocks
 from .library import catboost
 
 # The argument of a Pool that lists the columns of each kind.
@@ -20,6 +22,7 @@ ARGUMENTS: dict[Kind, str] = {
 }
 _MISSING = "nan"  # CatBoost refuses a missing category, and this is what `astype(str)` makes of it
 _UNSEEN = "\0unseen"
+_WIDEST_POOL = 5000  # whose features are read back, which makes them dense
 
 
 def schema_of(source: catboost.CatBoost | catboost.Pool) -> Schema:
@@ -81,3 +84,23 @@ def native_input(schema: Schema, X: Any, training: bool = False) -> Any:
     if not schema.columns and (table.is_numeric_array or not training):
         return schema.matrix(table)
     return schema.frame(table, schema.accepted_names("^$", "{}"), _converted)
+
+
+def pool_features(pool: catboost.Pool) -> Table:
+    """With their names, if they have any, by which CatBoost too matches them."""
+    names = pool.get_feature_names()
+    is_named = any(name not in ("", str(place)) for place, name in enumerate(names))
+    return Table(pool.get_features(), names if is_named else None)
+
+
+def feature_blocks(schema: Schema, X: Any) -> Iterator[Any] | None:
+    """A Pool hides its categories. Such a model tells rows apart by their leaves, in any form."""
+    if schema.columns:
+        return None
+    if not isinstance(X, catboost.Pool):
+        return table_blocks(schema, X)
+    if X.is_quantized() or X.num_col() > _WIDEST_POOL:
+        return None
+    is_whole = X.get_group_id_hash() is not None or X.num_pairs()  # a slice cannot cut those
+    parts = [X] if is_whole else (X.slice(np.r_[rows]) for rows in row_blocks(*X.shape))
+    return (schema.matrix(pool_features(part)) for part in parts)

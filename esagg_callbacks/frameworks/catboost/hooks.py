@@ -11,16 +11,19 @@ import numpy as np
 from ...callback.base import SHARED, Callback
 from ...callback.inspection import choose_validation
 from ...core.checkpoints.stopping import Progress, for_metric
-from ...core.checks import ArrayLike, Features, flat_column
+from ...core.checks import Array, ArrayLike, Features, flat_column
 from ...core.docstrings import documented
 from ...core.loss import IDENTITY, Scoring
-from ...core.loss.targets import make_targets
+from ...core.loss.targets import make_targets, same_values
 from ...exceptions import MissingRowsError, UnsupportedError, public, warn
 from ...model.run import Run
+from ...operations.learned import FEATURES, fingerprints, refuse, require_held_out
 from ...operations.replay import Partition, about_test_rows, local_rows, replay
-from ...trees import Rows, Schema, Trees
+from ...trees import Reading, Rows, Schema, Trees
+from ...trees.fingerprint import Fingerprint, Marks
 from . import scoring
 from .capture import contents_of, running_call
+from .features import feature_blocks
 from .library import catboost
 from .trees import CatBoostTrees
 
@@ -35,14 +38,19 @@ def _as_rows(valid: Any) -> Rows:
     raise TypeError(f"valid must be a Pool, a Rows or a pair (X, y), got {type(valid).__name__}.")
 
 
-def _same_labels(a: Any, b: Any) -> bool:
-    a, b = flat_column(a), flat_column(b)
-    if a.shape != b.shape:
-        return False
+def _numbered(*sets: Any) -> list[Array]:
+    """Labels of any kind, as numbers that are equal where they are."""
+    parts = list(map(flat_column, sets))
     try:
-        return np.allclose(a.astype(float), b.astype(float), rtol=1e-6, atol=0, equal_nan=True)
+        return [part.astype(float) for part in parts]
     except ValueError:
-        return bool((a.astype(str) == b.astype(str)).all())
+        codes = np.unique(np.concatenate([part.astype(str) for part in parts]), return_inverse=True)
+        return np.split(codes[1], [len(parts[0])])
+
+
+def _same_labels(a: Any, b: Any) -> bool:
+    a, b = _numbered(a, b)
+    return a.shape == b.shape and same_values(a, b)
 
 
 def _logged_name(logged: dict[str, Any], params: dict[str, Any]) -> str:
@@ -98,6 +106,8 @@ class CatBoostCallback(Callback):
         self._logged_score: float | None = None
         self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
         self._facts: dict[str, Any] = {}  # for the recipe
+        # The training labels, with the marks of their features, or else the Pool that hides those.
+        self._training: tuple[Any, Any] | None = None
         self._scores: dict[int, float] = {}  # as logged, by round
 
     def after_iteration(self, info: Any) -> bool:
@@ -141,6 +151,8 @@ class CatBoostCallback(Callback):
         self._name = self._choose_set(X, train, list(call["test_pool"] or []))
         if self._facts["needs_offset"] and self._contents.offset is None:
             raise ValueError("The training Pool has a baseline, but the validation set has none.")
+        if self._guards_rows:
+            self._note_training_rows(train, X)
         if self.X_test is not None:
             with about_test_rows():
                 self._check_test(self._facts["schema"], self.X_test)
@@ -160,6 +172,33 @@ class CatBoostCallback(Callback):
         guards = Scoring(objective.loss, objective.link, followed).guards_probabilities
         self._progress = Progress(for_metric(self._patience, guards))
         self._logged_score = None
+
+    def _note_training_rows(self, train: catboost.Pool, X_valid: Any) -> None:
+        blocks = [feature_blocks(self._facts["schema"], X) for X in (train, X_valid)]
+        trained, valid = (each and Marks.of_features(each) for each in blocks)
+        labels = train.get_label() if train.has_label() else None
+        self._training = None if labels is None else (trained or train, np.array(labels))
+        if trained and valid and labels is not None:
+            y, y_valid = _numbered(labels, self._contents.y)
+            if trained.labelled(y).holds(valid.labelled(y_valid)):
+                refuse()
+
+    def _learned(self, valid: Partition) -> tuple[Fingerprint, ...]:
+        """Only the finished model tells the order of the classes, and the rows' leaves."""
+        if self._training is not None:
+            X, labels = self._training
+            try:
+                (train := Reading(valid.trees, Rows(X, labels))).targets  # noqa: B018
+            except ValueError:  # CatBoost takes training labels that we would not
+                return ()
+            found: tuple[Fingerprint, ...]
+            if isinstance(X, Marks):
+                found = (Fingerprint.of(X.labelled(train.targets.y), FEATURES),)
+            else:
+                require_held_out(valid, train)
+                found = fingerprints(train)
+            self._facts["learned"], self._training = found, None
+        return self._facts.get("learned", ())
 
     def _choose_set(self, X: Any, train: Any, evals: list[Any]) -> str | None:
         """The name under which CatBoost logs our validation set, if it does."""
@@ -214,12 +253,14 @@ class CatBoostCallback(Callback):
         elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
             contents = replace(contents, offset=None)
         rows = local_rows(self._trained(fitted), contents)
+        rows.trees = rows.trees.having(learned=self._learned(rows))
         logged, rounds = None, rows.trees.n_rounds
         is_complete = len(self._scores) >= max(rounds, self._round) - self._facts["inherited"]
         if self._follows_log and is_complete:
             logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
         options = replace(self._options, metric=self._metric)
-        run = replay(rows, options, (self.X_test, self.test_offset), logged, pool, self._patience)
+        test = self.X_test, self.test_offset
+        run = replay(rows, options, test, logged, pool, self._patience, not self._guards_rows)
         if self._follows_log or X_valid is not None or fitted is not self._estimator:
             self._require_logged(rows, pool)
         return run

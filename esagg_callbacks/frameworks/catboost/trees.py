@@ -26,7 +26,7 @@ from .capture import (
     refused_in,
     serialized,
 )
-from .features import native_input, pool_arguments, with_spellings_of
+from .features import feature_blocks, native_input, pool_arguments, with_spellings_of
 from .leaves import read_trees, read_weights, write_trees
 from .library import catboost
 from .scoring import evaluated_by_catboost, followed_metric, metric_of
@@ -175,6 +175,9 @@ class CatBoostTrees(Trees):
 
     def carried(self, X: Any) -> Rows:
         return contents_of(X) if isinstance(X, catboost.Pool) else Rows(X)
+
+    def feature_blocks(self, X: Any) -> Iterator[Any] | None:
+        return feature_blocks(self.recipe.schema, X)
 
     def targets(self, rows: Rows) -> Targets:
         targets = super().targets(rows)

@@ -200,6 +200,10 @@ class Call:
         self.callbacks, self.training_name = call["callbacks_after_iter"], booster._train_data_name
         self.cuts = not is_cv and not call["keep_training_booster"]  # the booster, if it is stopped
 
+    def features(self, training: lgb.Dataset) -> Any:
+        """Those that the wrapper was given. A file is not read a second time."""
+        return self._fit.get("X", None if isinstance(self.all_rows.data, str | Path) else training)
+
     def labels_of(self, dataset: lgb.Dataset) -> Array:
         """Numbered as in training. LightGBM 4.7 hands `eval_y` on without encoding it."""
         labels, wrapper, given = dataset.get_label(), self._fit.get("self"), self._fit.get("eval_y")

@@ -12,11 +12,12 @@ import numpy as np
 from ...callback.base import SHARED
 from ...callback.inspection import choose_validation, function_metric, is_rebuilt_copy
 from ...callback.live import LiveCallback
+from ...callback.training_rows import TrainingRows
 from ...core.checkpoints.folds import FoldRows, fold_shares
 from ...core.checkpoints.recorder import Checkpoint
 from ...core.checks import Array
 from ...core.docstrings import documented
-from ...core.loss import Metric
+from ...core.loss import Metric, Targets
 from ...core.loss.targets import join_targets, make_targets
 from ...exceptions import UnsupportedError, public
 from ...model.run import Run
@@ -155,7 +156,24 @@ class LightGBMCallback(LiveCallback):
                 for each in call.callbacks
             ]
         mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
+        self._training_features = call.features
         self._follow(recipe, outline, call.feval, mislabelled)
+        del self._training_features
+
+    def _rows_trained_on(self) -> list[TrainingRows]:
+        def of(fold: LiveFold, valid: Targets) -> TrainingRows:
+            rows, link = contents_of(fold.booster.train_set), self._link
+            y = scoring.as_trained(Targets(rows.y), fold.recipe.objective).y
+            return TrainingRows(
+                self._training_features(fold.booster.train_set),
+                y,
+                valid.y,
+                # Under DART, reading the training scores would change the run.
+                None if fold.dart else lambda: (cached_scores(fold.booster, -1), fold.scores()),
+                lambda scores: link.inverse(scores) - (0 if rows.offset is None else rows.offset),
+            )
+
+        return list(map(of, self._folds, self._fold_targets))
 
     def _place_folds(self, boosters: list[Any], sets: list[Any], total: int) -> None:
         trained = [booster.train_set.used_indices for booster in boosters]

@@ -146,6 +146,10 @@ class LightGBMTrees(Trees):
     def carried(self, X: Any) -> Rows:
         return carried_by(X)
 
+    def feature_blocks(self, X: Any) -> Iterator[Any] | None:
+        X = dataset_features(X, self.recipe.schema.count)
+        return None if X is None else super().feature_blocks(X)
+
     def targets(self, rows: Rows) -> Targets:
         targets = super().targets(rows)
         # Labels such as 1 and 2 are more likely a mistake than one class, so they are refused.

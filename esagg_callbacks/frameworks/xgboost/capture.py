@@ -159,13 +159,18 @@ def running_call(is_cv: bool) -> dict[str, Any]:
     return training_locals("xgboost.training", "train cv", names)
 
 
+def wrapper_features(call: dict[str, Any]) -> Any:
+    """What the wrapper's `fit` was given, if that has made this call."""
+    fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
+    return fit["X"] if fit.get("train_dmatrix") is call["dtrain"] else None
+
+
 def recipe_of_run(
     booster: xgb.Booster, call: dict[str, Any], train: xgb.DMatrix, valid: xgb.DMatrix
 ) -> Recipe:
     """After its first round. `train` holds the rows of this booster's fold."""
     recipe = recipe_of(booster, config_of(booster), call["obj"] if callable(call["obj"]) else None)
-    fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
-    frame = fit["X"] if fit.get("train_dmatrix") is call["dtrain"] else None
+    frame = wrapper_features(call)
     recipe = told_by(recipe, [call["dtrain"], valid])
     return replace(
         recipe,

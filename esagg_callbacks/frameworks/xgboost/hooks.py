@@ -15,17 +15,26 @@ import numpy as np
 from ...callback.base import SHARED
 from ...callback.inspection import DISTRIBUTED, choose_validation, function_metric, is_rebuilt_copy
 from ...callback.live import LiveCallback
+from ...callback.training_rows import TrainingRows
 from ...core.checkpoints.folds import fold_shares
 from ...core.checks import Array
 from ...core.docstrings import documented
-from ...core.loss import Link, Metric
+from ...core.loss import Link, Metric, Targets
 from ...core.loss.targets import make_targets
 from ...exceptions import UnsupportedError, public
 from ...trees import Prefix, Trees
 from ...trees.protocol import checked_link
 from . import scoring
 from .boosters import predicted
-from .capture import contents_of, fold_rows, recipe_of_run, running_call, splits_of, tree_settings
+from .capture import (
+    contents_of,
+    fold_rows,
+    recipe_of_run,
+    running_call,
+    splits_of,
+    tree_settings,
+    wrapper_features,
+)
 from .document import BLEND_MARK, content_of, dart_weights
 from .library import xgb
 from .trees import XGBoostTrees, own_output
@@ -152,6 +161,21 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         read = partial(make_targets, censored=own.task == "survival")
         self._fold_targets = [read(each.y, each.sample_weight, each.group) for each in contents]
         self._follow(config, call, own.link)
+
+    def _rows_trained_on(self) -> list[TrainingRows]:
+        def of(fold: tuple[Any, Any], train: xgb.DMatrix, valid: Targets) -> TrainingRows:
+            def scores() -> tuple[Array, Array]:
+                booster, data = fold
+                margins = partial(predicted, booster, output_margin=True)
+                return margins(train), margins(data)
+
+            return TrainingRows(train if X is None else X, contents_of(train).y, valid.y, scores)
+
+        call = running_call(is_cv := hasattr(self._model, "cvfolds"))
+        sets = [fold.dtrain for fold in self._model.cvfolds] if is_cv else [call["dtrain"]]
+        X = wrapper_features(call)
+        is_labelled = contents_of(sets[0]).y is not None  # a custom objective may do without
+        return list(map(of, self._folds, sets, self._fold_targets)) if is_labelled else []
 
     def _choose_set(self, evals: list[Any], train: xgb.DMatrix) -> xgb.DMatrix:
         if self.valid is not None:

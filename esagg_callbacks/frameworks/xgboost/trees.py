@@ -13,6 +13,7 @@ from ...core.checks import Array
 from ...core.loss import Metric
 from ...exceptions import FeatureError, UnsupportedError
 from ...trees import Converted, Leaves, Recipe, Rows, Trees, blend_mark
+from ...trees.hashing import row_blocks
 from ...trees.protocol import require_equal
 from ...trees.recipe import NOTE
 from . import binary, document, scoring
@@ -119,6 +120,16 @@ class XGBoostTrees(Trees):
 
     def carried(self, X: Any) -> Rows:
         return contents_of(X) if isinstance(X, xgb.DMatrix) else Rows(X)
+
+    def feature_blocks(self, X: Any) -> Iterator[Any] | None:
+        if not isinstance(X, xgb.DMatrix):
+            return super().feature_blocks(X)
+        try:  # one that is binned, or in external memory, cannot be sliced
+            X.slice([0], allow_groups=True)
+        except (xgb.core.XGBoostError, TypeError):
+            return None
+        blocks = row_blocks(X.num_row(), X.num_nonmissing() // X.num_row() + 1)
+        return (X.slice(np.r_[rows], allow_groups=True).get_data() for rows in blocks)
 
     def adapted_to(self, X: Any) -> XGBoostTrees:
         return self.having(told_by(self.recipe, [X])) if isinstance(X, xgb.DMatrix) else self
