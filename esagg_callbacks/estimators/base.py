@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, number_in
 from ..core.loss import LossLike, MetricLike, Objective
+from ..core.loss.targets import plain_labels
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..model.booster import AggregatedBooster
@@ -99,6 +101,13 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __sklearn_clone__(self: E) -> E:
+        """scikit-learn refuses to clone a CatBoost estimator that holds a list or a dict."""
+        (rest := copy.copy(self)).estimator = None
+        cloned: E = BaseEstimator.__sklearn_clone__(rest)
+        cloned.estimator = _cloned(self.estimator)
+        return cloned
+
     def __getstate__(self) -> dict[str, Any]:
         return {"version": VERSION} | vars(self)
 
@@ -171,16 +180,22 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         X = _checked(X)
-        labels = self._classes(target := column_or_1d(y, warn=True))
+        labels = self._classes(target := column_or_1d(plain_labels(y), warn=True))
         classes = 0 if labels is None else len(labels)
         if self.preset not in ("fast", "best"):
             raise ValueError(f"preset must be 'fast' or 'best', got {self.preset!r}.")
-        given = given_members(self.estimator, classes, X)
+        X_val = None if X_val is None else _checked(X_val)
+
+        def learn(kinds: Any = (), as_listed: bool = False) -> Schema:
+            schema = Schema.learn(X, dict(kinds), as_listed)
+            return schema.with_categories_of(X_val) if X_val is not None and self.refit else schema
+
+        given = given_members(self.estimator, classes, X, learn)
         class_weights = self._class_weights(labels, target)
         rows = labelled_part(X, target, sample_weight, offset, labels, class_weights)
-        data = Data([X], [rows], given[0].schema if given else Schema.learn(X), labels)
+        data = Data([X], [rows], given[0].schema if given else learn(), labels, self.refit)
         if X_val is not None:
-            data.tables.append(X_val := _checked(X_val))
+            data.tables.append(X_val)
             rows = labelled_part(X_val, y_val, sample_weight_val, offset_val, labels, class_weights)
             data.parts.append(replace(rows, X=len(target) + rows.X))
         seed = int(check_random_state(self.random_state).randint(2**30))
@@ -189,12 +204,10 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio = self._plan(given, data, options, seed)
         options = replace(options, verbose=self.verbose)
-        model = fit_portfolio(
-            portfolio, data, options, self.maximize, self.refit, deadline, self.n_jobs
-        )
+        model = fit_portfolio(portfolio, data, options, self.maximize, deadline, self.n_jobs)
         weighted = sample_weight is not None and bool(np.ptp(np.asarray(sample_weight)))
         by_class = None if class_weights is None else class_weights.tolist()
-        self.booster_: AggregatedBooster = with_facts(model, data, self.refit, weighted, by_class)
+        self.booster_: AggregatedBooster = with_facts(model, data, weighted, by_class)
 
         self.n_features_in_ = X.shape[1]
         self.__dict__.pop("feature_names_in_", None)
@@ -243,6 +256,15 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
                 f"expecting {self.n_features_in_} features as input."
             )
         return table
+
+
+def _cloned(member: Any) -> Any:
+    if isinstance(member, list | tuple):
+        return type(member)(map(_cloned, member))
+    try:
+        return clone(member, safe=False)
+    except RuntimeError:  # its constructor has copied a parameter
+        return type(member)(**copy.deepcopy(member.get_params()))
 
 
 def _checked(X: Any) -> Table:

@@ -73,8 +73,8 @@ class AggregatedClassifier(ClassifierMixin, Aggregated):  # type: ignore[misc]
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     def _classes(self, y: Array) -> Array:
-        if y.dtype == object and any(label is None or label != label for label in y):
-            raise ValueError("y holds missing labels (None or NaN). Drop those rows.")
+        if y.dtype.kind == "f" and np.isnan(y).any():
+            raise ValueError("y holds missing labels (None, NaN or NA). Drop those rows.")
         check_classification_targets(y)
         labels = np.unique(y)
         if len(labels) < 2:

@@ -10,11 +10,12 @@ from ..core.checkpoints.folds import FoldRows
 from ..core.checks import Array, checked_offset, flat_column
 from ..core.loss.targets import Targets, make_targets
 from ..operations.learned import fingerprints
+from ..operations.novelty import FEWEST_JUDGES, novel_rows
 from ..trees import Reading, Recipe, Rows, Schema, Split, Table, Trees
 from ..trees.fingerprint import Fingerprint, Marks
 from ..trees.hashing import comparable, row_hashes
 from ..trees.registry import plugin_named
-from ..trees.tables import is_pandas, rows_at, stacked
+from ..trees.tables import dense, is_pandas, is_sparse, rows_at, stacked
 from . import splits
 from .copies import originals
 
@@ -51,6 +52,7 @@ class Data:
     parts: list[Rows]
     schema: Schema  # by which rows are compared
     labels: Array | None
+    is_refitted: bool
     splits: list[Split] = field(init=False)
     everything: Rows = field(init=False)
     fold_rows: FoldRows | None = field(init=False, default=None)
@@ -77,7 +79,10 @@ class Data:
                     "X_val holds the training rows, or many of them. Pass other rows, or leave it "
                     "out."
                 )
-            found = [Split(rows, given[0])]
+            # What only the refit can learn would be noise in choosing the rounds.
+            usual = np.flatnonzero(~novel_rows(self.schema, *self.tables))
+            is_enough = self.is_refitted and len(usual) >= FEWEST_JUDGES
+            found = [Split(rows, given[0].take(usual) if is_enough else given[0])]
         elif len(y) < 2:
             raise ValueError(f"Validation needs at least 2 rows, got n_samples={len(y)}.")
         elif groups is not None and len(groups) != len(y):
@@ -101,9 +106,9 @@ class Data:
             self.fold_rows = FoldRows([valid.X for _, valid in self.splits], len(y))
         self.everything = for_training(Rows.joined(self.parts))
 
-    def fingerprints(self, trees: Trees, is_refitted: bool) -> tuple[Fingerprint, ...]:
+    def fingerprints(self, trees: Trees) -> tuple[Fingerprint, ...]:
         """Of the rows that the members have been trained on, as these trees read them."""
-        trained = [self.everything] if is_refitted else [train for train, _ in self.splits]
+        trained = [self.everything] if self.is_refitted else [train for train, _ in self.splits]
         places, sets = np.concatenate([rows.X for rows in trained]), []
         offset = 0 if trees.recipe.needs_offset else None
         for table, part in zip(self.tables, self.parts, strict=True):
@@ -113,7 +118,7 @@ class Data:
                 sets[-1].targets = Targets(part.y[own])
         return fingerprints(*sets)
 
-    def rows_for(self, recipe: Recipe, refit: bool) -> tuple[list[Split], Rows | None]:
+    def rows_for(self, recipe: Recipe) -> tuple[list[Split], Rows | None]:
         """Each split, and all rows for a refit."""
         convert = plugin_named(recipe.framework).native_input
         X = _like_first([convert(recipe.schema, table, training=True) for table in self.tables])
@@ -125,13 +130,15 @@ class Data:
             return replace(part, X=rows_at(X, part.X), offset=offset).weighted_by()
 
         pairs = [Split(*map(rows, split)) for split in self.splits]
-        return pairs, rows(self.everything) if refit else None
+        return pairs, rows(self.everything) if self.is_refitted else None
 
 
 def _like_first(parts: list[Any]) -> Any:
     """`X` and `X_val` as one, in the form of `X`."""
     if len(parts) == 1:
         return parts[0]
+    if not is_sparse(parts[0]):
+        parts = list(map(dense, parts))
     if is_pandas(parts[0]):
         import pandas as pd
 

@@ -46,12 +46,11 @@ def fit_portfolio(
     data: Data,
     options: Options,
     maximize: bool | None,
-    refit: bool,
     deadline: float,
     n_jobs: int | None,
 ) -> AggregatedBooster:
     training_deadline = deadline
-    if refit:
+    if data.is_refitted:
         sizes, rows = [len(train.y) for train, _ in data.splits], len(data.everything.y)
         # Leave the refit its part of the time, and a little more.
         now, share = time.time(), sum(sizes) / (sum(sizes) + 1.2 * portfolio.stretch * rows)
@@ -67,7 +66,7 @@ def fit_portfolio(
     for member in portfolio.members:  # those that can share their rows do
         form = member.framework, member.schema
         alike = (runner for runner, other in pairs if (other.framework, other.schema) == form)
-        pairs.append((next(alike, None) or Runner(*data.rows_for(member, refit), *common), member))
+        pairs.append((next(alike, None) or Runner(*data.rows_for(member), *common), member))
     if pairs[0][1].wrapper and (len(pairs) > 1 or (options.loss and options.loss.function)):
         first = np.ones(1, int)  # a mismatch shows in the first round
         _joined([runner.along(member, runner.splits[0], first, 1) for runner, member in pairs])
@@ -83,7 +82,7 @@ def fit_portfolio(
     run = _joined([each.run for _, each in trained])
     run = Run(run.recording.having(fold_rows=data.fold_rows), run.paths)
     validated = from_run(run, options, weights := options.weights(run.recording))
-    if not refit:
+    if not data.is_refitted:
         return validated
 
     paths = zip(trained, run.recording.each_path(), strict=True)
@@ -100,7 +99,6 @@ def fit_portfolio(
 def with_facts(
     model: AggregatedBooster,
     data: Data,
-    is_refitted: bool,
     weighted: bool,
     by_class: list[float] | None,
 ) -> AggregatedBooster:
@@ -112,10 +110,11 @@ def with_facts(
         for other, found in known:
             if other == form and not any(each.view.rounds for each in found):
                 return found
-        known.append((form, data.fingerprints(trees, is_refitted)))
+        known.append((form, data.fingerprints(trees)))
         return known[-1][1]
 
     def told(trees: Trees) -> Trees:
+        trees = trees.trained_on(data.tables)
         trees = trees.having(learned=learned(trees))
         if by_class is None:
             return trees

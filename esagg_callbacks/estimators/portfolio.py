@@ -1,9 +1,10 @@
 """Which runs an estimator trains. docs/estimators.md says how the presets were chosen."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..core.checkpoints.schedules import Geometric, Schedule
@@ -19,6 +20,7 @@ from ..trees.trainer import MAX_ROUNDS
 _TUNED_ROWS = 6400  # the presets were chosen on sets of up to this many rows
 _MANY_ROWS = 10_000
 _MOST_ROUNDS = 4000  # of a refit, that slowing and going on may lead to
+_FEWEST_BAGGED = 20
 _TAIL_ROWS = 2  # of a leaf, beyond the outermost quantile
 
 _GROUPED = {"min_data_per_group": 10, "cat_smooth": 5, "cat_l2": 5}
@@ -136,6 +138,8 @@ def _suited(member: Recipe, rows: int) -> Recipe:
     """More rows support larger trees. A leaf needs rows on both sides of a quantile."""
     growth, params = min(max(rows / _TUNED_ROWS, 1) ** 0.5, 8), dict(member.parameters)
     if member.framework == "lightgbm":
+        if rows < _FEWEST_BAGGED:  # a bag could be empty
+            params.pop("bagging_freq", None)
         params["num_leaves"] = round(params["num_leaves"] * growth)
         if member.loss is not None and member.loss.name == "quantile":
             least = min(_TAIL_ROWS / min(member.levels[0], 1 - member.levels[-1]), rows / 8)
@@ -145,14 +149,16 @@ def _suited(member: Recipe, rows: int) -> Recipe:
     return replace(member, parameters=params)
 
 
-def given_members(estimator: Any, classes: int, X: Table) -> list[Recipe]:
+def given_members(
+    estimator: Any, classes: int, X: Table, learn: Callable[..., Schema]
+) -> list[Recipe]:
     """The user's estimators, each with the way in which it reads the columns."""
     if estimator is None:
         return []
     estimators = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
     if not estimators:
         raise ValueError("estimator must be an estimator or a list of them, got an empty list.")
-    learn = cache(lambda kinds: Schema.learn(X, dict(kinds), as_listed=True))
+    learn = cache(partial(learn, as_listed=True))
     members, kind = [], "Classifier" if classes else "Regressor"
     for each in estimators:
         framework = framework_of_model(each)

@@ -56,7 +56,8 @@ def upgrade_manifest(manifest: dict[str, Any], files: dict[str, bytes]) -> dict[
     """Before format 3 a member had some facts for a recipe, and in format 1 it had no schema."""
     if manifest["version"] > 2:
         return manifest
-    members, schemas = [], [{"calendar": []} | each for each in manifest.get("schemas", [])]
+    added: dict[str, Any] = {"calendar": [], "label_type": None}
+    members, schemas = [], [added | each for each in manifest.get("schemas", [])]
     for entry in manifest["members"]:
         facts = entry["facts"]
         trees = plugin_named(entry["framework"]).Trees.from_bytes(files[entry["file"]])

@@ -19,6 +19,7 @@ from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
 from ..model.member import Member
 from ..trees import Prefix, Rows, Setup, Trees
+from .novelty import plan_without_old_trees
 from .settling import settle
 from .sources import Source, held_by, sources_of, split_of
 
@@ -89,7 +90,7 @@ def refit(
         budget = max_rounds if new_trees else max_rounds or told.max_rounds
         options = replace(options, max_rounds=budget, **kept)
         model = model.origin.unrefined
-    model, sources = sources_of(model, split_of(train, valid), options)
+    model, sources = sources_of(model, split_of(train, valid), options, new_trees)
     _require_joinable(sources[0])
     if new_trees and max_rounds is not None:
         if max_rounds < 2 * len(sources):
@@ -109,7 +110,7 @@ def refit(
             member = part.blend(weights)
         made = [member]
         if new_trees:
-            made = _averaged(part.source, member, _afresh(part.source, most_rounds), validated)
+            made = _with_new_trees(part.source, member, most_rounds, validated)
         members += [part.source.taught(each, with_validation=True) for each in made]
     return assemble(Contents(members), Origin(is_refitted=True))
 
@@ -151,9 +152,9 @@ def _loss(source: Source, trees: Trees) -> float:
     return source.first.scoring.loss_value(margins, source.valid.targets)
 
 
-def _afresh(source: Source, most_rounds: int | None) -> Member:
+def _afresh(source: Source, member: Member, most_rounds: int | None) -> Member:
     """Inherited trees stay as they are, and the new ones go on from them."""
-    trees, member = source.member.trees, source.original
+    trees = source.member.trees
     rows = Rows.joined([source.train.for_training(), source.valid.for_training()])
     rounds = min(member.n_rounds, most_rounds or member.n_rounds)
     inherited = min(trees.recipe.inherited, rounds - 1)
@@ -164,7 +165,13 @@ def _afresh(source: Source, most_rounds: int | None) -> Member:
     return training.adopted(trees, fresh, len(rows.y))
 
 
-def _averaged(source: Source, old: Member, fresh: Member, validated: float) -> list[Member]:
+def _with_new_trees(
+    source: Source, old: Member, most_rounds: int | None, validated: float
+) -> list[Member]:
+    alone = plan_without_old_trees(source)
+    fresh = _afresh(source, alone or source.original, most_rounds)
+    if alone and holds_up(_loss(source, fresh.tapered), validated):
+        return [fresh.times(old.share / fresh.share)]
     halves = [each.times(old.share / each.share / 2) for each in (old, fresh)]
     candidates = [fresh.tapered]
     try:

@@ -1,5 +1,6 @@
 """Recording a model after training, by predicting the validation rows with its prefixes."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from ..model.run import Fold, Run
 from ..recording.public import Recording
 from ..trees import Reading, Recipe, Rows, Trees
 from ..trees.protocol import checked_link
+from ..trees.registry import framework_of
 from .learned import require_held_out
 
 T = TypeVar("T")
@@ -110,6 +112,11 @@ def about_test_rows() -> Iterator[None]:
         raise FeatureError(f"X_test cannot be used: {error}") from error
 
 
+def own_copy(X: Any) -> Any:
+    """Which stays as it is when the user's array changes. A framework's container has its own."""
+    return X if framework_of(X) else copy.deepcopy(X)
+
+
 def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
     """The test rows, converted and tried once."""
     if X_test is None:
@@ -117,7 +124,10 @@ def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
             raise ValueError("test_offset= was given without X_test=.")
         return None
     with about_test_rows():
-        data = trees.prepare(X_test, offset)
+        table = trees.table(X_test) if framework_of(X_test) else None
+        data = trees.prepare(own_copy(X_test), offset)
+        if table is not None:  # a Dataset only refers to its features
+            data = data._replace(features=data.features.copy())
         if not len(next(trees.cumulative(data, [1]))):
             raise ValueError("it has no rows.")
     return data

@@ -59,14 +59,23 @@ def held_by(model: object) -> object:
 
 
 def sources_of(
-    model: object, split: Split, options: Options
+    model: object, split: Split, options: Options, new_trees: bool = False
 ) -> tuple[AggregatedBooster, list[Source]]:
     """The model as an aggregate, and its members. What can be refused is, before any work."""
+
+    def adapted(trees: Trees) -> Trees:
+        for rows in split:
+            trees = trees.adapted_to(rows.X)
+        for rows in split if new_trees else ():
+            trees = trees.with_categories_of(rows.X)
+        return trees
+
     if isinstance(model, AggregatedBooster):
-        readings = [_read(member.trees, split, options) for member in model.members]
+        members = [replace(member, trees=adapted(member.trees)) for member in model.members]
+        readings = [_read(member.trees, split, options) for member in members]
     else:
-        readings = [_read(trees_of(model), split, options)]
-        model = _aggregated(readings[0][1], options)
+        readings = [_read(adapted(trees_of(model)), split, options)]
+        members = list((model := _aggregated(readings[0][1], options)).members)
     if model.blend != "margin":
         raise UnsupportedError(
             f"blend={model.blend!r} is no sum of leaves. Aggregate with blend='margin'."
@@ -76,7 +85,7 @@ def sources_of(
     folds = [fold for run in model.origin.runs for path in run.paths for fold in path]
     tests = {id(prefix): fold.test_rows for fold in folds for prefix in fold.prefixes}
     sources, scoring = [], None  # the first member's serves all
-    for original, (train, valid) in zip(model.members, readings, strict=True):
+    for original, (train, valid) in zip(members, readings, strict=True):
         trees = original.trees.having(train.trees.recipe, objective=original.trees.recipe.objective)
         member = _with_checkpoints(original, trees)
         margins = list(trees.staged(valid.data, member.prefixes))
@@ -88,7 +97,6 @@ def sources_of(
 
 
 def _read(trees: Trees, split: Split, options: Options) -> tuple[Partition, Partition]:
-    trees = trees.adapted_to(split.train.X).adapted_to(split.valid.X)
     _require_free_leaves(trees)
     train, valid = Partition(trees, split.train), Partition(trees, split.valid)
     if any(np.any(each.rows.offset) for each in (train, valid)):

@@ -24,7 +24,7 @@ def as_checkpoints(values: Any, name: str) -> list[Array]:
     rows = list(map(flat_column, values if isinstance(values, list) else np.asarray(values)))
     if not rows or any(row.ndim not in (1, 2) for row in rows):
         raise ValueError(f"{name} must have shape (checkpoints, rows[, classes]).")
-    return [row if row.dtype.kind == "f" else row.astype(float) for row in rows]
+    return [row.astype(row.dtype if row.dtype.kind == "f" else float) for row in rows]  # copies
 
 
 def check_scale(margins: list[Array], link: Link, raw: bool | None) -> None:

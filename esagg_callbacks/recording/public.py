@@ -21,6 +21,7 @@ from ..core.loss import Link, Loss, LossLike, Metric, MetricLike, Scoring, Targe
 from ..core.loss.losses import parse_loss
 from ..core.loss.metrics import parse_metric
 from ..core.loss.scoring import targets_for
+from ..core.loss.targets import plain_labels
 from ..core.options import Options
 from ..core.weights.rules import Weighting
 from ..exceptions import MissingRowsError, public
@@ -74,7 +75,7 @@ class Recording(Checkpoints):
         raw: bool | None = None,
         stop: StopLike = "auto",
     ) -> None:
-        parsed, labels = parse_loss(loss), flat_column(y)
+        parsed, labels = parse_loss(loss), flat_column(plain_labels(y))
         if parsed.traits.on_classes and labels.ndim == 1 and not are_numbered(labels, predictions):
             self.classes = np.unique(labels)
         targets = targets_for(parsed, labels, sample_weight, group, self.classes)
@@ -193,12 +194,11 @@ class Recording(Checkpoints):
         >>> esagg.Recording(None, y_valid).add(booster.predict(X_valid))
         False
         """
-
-        def copied(values: Any) -> list[Array]:  # training loops reuse their buffers
-            return as_checkpoints([np.array(values)], "predictions")
-
-        tests = None if test_predictions is None else copied(test_predictions)
-        self._extend(copied(predictions), [len(self) + 1 if step is None else step], tests)
+        tests = None
+        if test_predictions is not None:
+            tests = as_checkpoints([test_predictions], "predictions")
+        margins = as_checkpoints([predictions], "predictions")
+        self._extend(margins, [len(self) + 1 if step is None else step], tests)
         for index in range(self.progress.round, len(self)):
             self.progress.update(index + 1, self.scores[index])
         return self.progress.exhausted

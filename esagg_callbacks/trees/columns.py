@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import cached_property
@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from ..core.checks import Array
-from .categories import MISSING, Category, Codebook, as_text, is_missing, meaning, plain
+from .categories import MISSING, UNSEEN, Category, Codebook, as_text, is_missing, meaning, plain
 from .tables import Table
 
 Kind: TypeAlias = Literal["number", "category", "date", "time", "duration", "text", "embedding"]
@@ -55,6 +55,17 @@ class Column:
         converted = not all(isinstance(v, storable) and plain(v) == v for v in values)
         ordered = as_listed and table.is_ordered(place)
         return cls(kind, tuple(categories), ordered, converted=converted)
+
+    def with_categories_of(self, table: Table, place: int) -> Column:
+        """An ordered column has no place for further ones."""
+        if self.categories is None or self.ordered or not self.complete:
+            return self
+        self.codes(table, place)  # which refuses numbers in place of words
+        theirs = Column.learn(table, place, "category", False)
+        new = [each for each in theirs.categories or () if self.codebook.code(each) == UNSEEN]
+        if theirs.converted and not self.converted:
+            return self
+        return replace(self, categories=(*self.categories, *new))
 
     @cached_property
     def codebook(self) -> Codebook:

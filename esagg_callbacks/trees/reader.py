@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -17,6 +17,7 @@ from .hashing import table_blocks
 from .recipe import Recipe
 from .rows import Rows
 from .schema import Schema
+from .tables import Table, as_table
 
 R = TypeVar("R", bound="Reader")
 
@@ -49,6 +50,25 @@ class Reader:
         """This model, with whatever the rows say about how to read features."""
         return self
 
+    def table(self, X: Any) -> Table | None:
+        """The features, unless a framework's container hides them."""
+        return as_table(X)
+
+    def with_categories_of(self: R, X: Any) -> R:
+        """This model, able to tell apart the categories that only these rows have."""
+        if not self.recipe.schema.places("category") or (table := self.table(X)) is None:
+            return self
+        schema = self.recipe.schema.with_categories_of(table)
+        return self if schema == self.recipe.schema else self.recoded(schema, table)
+
+    def recoded(self: R, schema: Schema, rows: Table) -> R:
+        """With further categories, which its native model must list too."""
+        return self.having(schema=schema)
+
+    def trained_on(self: R, tables: Sequence[Table]) -> R:
+        """With what an estimator's own rows say about how to read others."""
+        return self
+
     def native_input(self, X: Any) -> Any:
         """The rows in a form that the model from `export` reads as this one reads `X`."""
         return self.recipe.schema.matrix(X)
@@ -65,7 +85,8 @@ class Reader:
 
     def feature_blocks(self, X: Any) -> Iterator[Any] | None:
         """The features as numbers, some rows at a time. None if their container hides them."""
-        return table_blocks(self.recipe.schema, X)
+        table = self.table(X)
+        return None if table is None else table_blocks(self.recipe.schema, table)
 
     def feature_marks(self, X: Any) -> Marks | None:
         blocks = self.feature_blocks(X)

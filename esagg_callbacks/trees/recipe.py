@@ -38,6 +38,7 @@ class Recipe:
     # Those that reach the framework as the rows' weights, and not as a parameter.
     class_weights: Sequence[float] | Literal["balanced"] | None = None
     missing: float | None = None  # the value that stands for a missing one, besides NaN
+    sparse: bool | None = None  # XGBoost's rows, if known: it takes zeros left out for missing
     monotone: Sequence[int] = ()  # for each column, if any is constrained
     schedules: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # parameters, by round
     centre: float = 0.0  # taken off the labels, which the frameworks hold as float32

@@ -16,7 +16,7 @@ from ..exceptions import FeatureError
 from .calendar import PARTS, WithCalendar, part_of, recurring_parts
 from .categories import Category
 from .columns import KINDS, NUMBER, Column, Kind, holds_words
-from .tables import Table, as_table, is_sparse
+from .tables import Table, as_table, dense, is_sparse
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,16 @@ class Schema:
         names = self.names and (*self.names, *(f"{self.names[p]}_{part}" for p, part in parts))
         return replace(self, count=self.count + len(parts), names=names, calendar=tuple(parts))
 
+    def with_categories_of(self, X: Any) -> Schema:
+        """With those that only these rows have, after the known ones, whose codes stay."""
+        if self.unplaced or not self.places("category"):
+            return self
+        table, columns = self.read(X)[1], dict(self.columns)
+        for place in self.places("category"):
+            with self.reading(place):
+                columns[place] = columns[place].with_categories_of(table, place)
+        return replace(self, columns=columns)
+
     @cached_property
     def given(self) -> Schema:
         """Of the columns that the user gives."""
@@ -65,7 +75,8 @@ class Schema:
                 "Only class labels that are strings, numbers or booleans can be saved."
             )
         columns = [{"place": place} | asdict(column) for place, column in self.columns.items()]
-        parts = {"count": self.count, "names": self.names, "columns": columns}
+        parts: dict[str, Any] = {"count": self.count, "names": self.names, "columns": columns}
+        parts["label_type"] = None if self.labels is None else self.labels.dtype.str
         return parts | {"labels": labels, "unplaced": self.unplaced, "calendar": self.calendar}
 
     @classmethod
@@ -79,7 +90,7 @@ class Schema:
             columns[place] = Column(categories=categories, **entry)
         names, labels = saved["names"], saved["labels"]
         unplaced = tuple(map(tuple, saved["unplaced"]))
-        labels = None if labels is None else np.array(labels)
+        labels = None if labels is None else _labels(labels, saved["label_type"])
         calendar = tuple(map(tuple, saved["calendar"]))
         if not all(columns.get(p) == Column("date") and part in PARTS for p, part in calendar):
             raise ValueError(f"it is damaged: {calendar} are not all parts of dates")
@@ -209,7 +220,7 @@ class Schema:
         return unknown or any(column.codebook.holds_words for column in listed)
 
     def _decoded(self, table: Table) -> Table:
-        cells = (table.native.toarray() if is_sparse(table.native) else table.native).astype(object)
+        cells = dense(table.native).astype(object)
         for place, column in self.columns.items():
             if column.categories:
                 by_code = dict(enumerate(column.categories))
@@ -247,7 +258,7 @@ class Schema:
         What it could take as it is stays as it is: a numeric array, or a pandas column's type.
         """
         schema, table = self.read(X)
-        if not schema.columns and schema.names is None:
+        if not schema.columns and (schema.names is None or is_sparse(table.native)):
             return schema.matrix(table)
         import pandas as pd
 
@@ -280,6 +291,12 @@ class Schema:
                 name += "_"
             accepted[name] = None
         return list(accepted)
+
+
+def _labels(values: list[Any], saved_type: str | None) -> Array:
+    """A file's word is taken only for types whose size it cannot inflate."""
+    is_fixed = saved_type is not None and np.dtype(saved_type).kind in "biufO"
+    return np.array(values, saved_type if is_fixed else None)
 
 
 def as_categorical(column: Column, table: Table, place: int, categories: Sequence[Any]) -> Any:

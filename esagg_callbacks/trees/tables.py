@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ _SHORT, _WIDE = 10_000, 32
 
 def is_sparse(X: Any) -> bool:
     return hasattr(X, "tocsr")
+
+
+def dense(X: Any) -> Any:
+    return X.toarray() if is_sparse(X) else X
 
 
 def is_pandas(X: Any) -> bool:
@@ -108,6 +113,11 @@ def _factorized(values: Any) -> tuple[Array, list[Any]]:
     return np.array(codes, dtype=int), list(places)
 
 
+def _leaves_out_zeros(dtype: Any) -> bool:
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, Real | np.bool_) and not fill
+
+
 class _PandasTable(Table):
     """Read directly: narwhals refuses repeated names, and costs more than one row's prediction."""
 
@@ -129,6 +139,24 @@ class _PandasTable(Table):
         dtypes = enumerate(self._dtypes)
         return [p for p, each in dtypes if isinstance(each, np.dtype) and each.kind in _NUMERIC]
 
+    def sparse_if_any_is(self) -> Table:
+        """A frame of numbers, some of whose columns leave out their zeros, as a sparse matrix."""
+        dtypes = self._dtypes
+        if not any(map(_leaves_out_zeros, dtypes)) or any(d.kind not in _NUMERIC for d in dtypes):
+            return self
+        from scipy.sparse import csc_matrix
+
+        rows, values = [], []
+        for place, (_, column) in enumerate(self.native.items()):
+            if _leaves_out_zeros(column.dtype):
+                rows.append(column.array.sp_index.to_int_index().indices)
+                values.append(column.array.sp_values)
+            else:
+                rows.append(np.flatnonzero(whole := self.values(place)))
+                values.append(whole[rows[-1]])
+        parts = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+        return Table(csc_matrix(parts, self.shape).tocsr(), self.names)
+
     def select(self, places: list[int]) -> Table:
         return as_table(self.native.iloc[:, places])
 
@@ -136,7 +164,7 @@ class _PandasTable(Table):
         return _PandasTable(self.native.iloc[rows], self.names)
 
     def numeric_matrix(self) -> Any:
-        dtypes = set(self.native.dtypes.tolist())
+        dtypes = set(self._dtypes)
         if any(dtype.kind not in _NUMERIC for dtype in dtypes):
             return None
         if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind == "f":
@@ -210,7 +238,7 @@ def as_table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     if is_pandas(X):
-        return _PandasTable(X, X.columns.tolist())
+        return _PandasTable(X, X.columns.tolist()).sparse_if_any_is()
     import narwhals as nw
 
     frame = nw.from_native(X, pass_through=True)

@@ -122,6 +122,24 @@ def encode_labels(y: Array, classes: Array) -> Array:
     return np.array(found, dtype=float)[codes]
 
 
+def plain_labels(y: Any) -> Array:
+    """Nullable numbers and booleans in NumPy's own types. A missing number becomes NaN."""
+    labels = np.asarray(y)
+    if labels.dtype != object or not labels.ndim:
+        return labels
+    import pandas as pd
+
+    known = labels[~(is_missing := pd.isna(labels))]
+    if pd.api.types.infer_dtype(known) in ("integer", "floating", "mixed-integer-float", "boolean"):
+        return np.array(np.where(is_missing, np.nan, labels).tolist())
+    if is_missing.any():
+        raise ValueError(
+            f"{is_missing.sum()} of the labels are missing (None, NaN or NA), the first in row "
+            f"{np.nonzero(is_missing)[0][0]}. Drop those rows."
+        )
+    return labels
+
+
 def make_targets(
     y: Any,
     sample_weight: Any = None,
@@ -136,12 +154,12 @@ def make_targets(
     `censored` labels are intervals, which may end at infinity. With `gaps`, some of a row's
     several labels may be NaN.
     """
-    labels = flat_column(y)
+    labels = flat_column(plain_labels(y))
     if labels.ndim not in (1, 2) or not len(labels):
         raise ValueError(f"The labels must be one or more rows, got shape {labels.shape}.")
     if labels.dtype.kind == "f" or classes is None:
         try:
-            labels = labels.astype(float, copy=False)
+            labels = labels.astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The labels are not numbers, and the model has no class names ({error}). "
@@ -152,7 +170,7 @@ def make_targets(
             bad &= ~np.isnan(labels)
         if bad.any():
             raise ValueError(
-                f"{bad.sum()} of the labels are NaN or infinite, the first in row "
+                f"{bad.sum()} of the labels are missing (NaN) or infinite, the first in row "
                 f"{np.nonzero(bad)[0][0]}. Drop those rows."
             )
     if classes is not None and labels.ndim == 1:

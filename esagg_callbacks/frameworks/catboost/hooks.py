@@ -18,7 +18,7 @@ from ...core.loss.targets import make_targets, same_values
 from ...exceptions import MissingRowsError, UnsupportedError, public, warn
 from ...model.run import Run
 from ...operations.learned import FEATURES, fingerprints, refuse, require_held_out
-from ...operations.replay import Partition, about_test_rows, local_rows, replay
+from ...operations.replay import Partition, about_test_rows, local_rows, own_copy, replay
 from ...trees import Reading, Rows, Schema, Trees
 from ...trees.fingerprint import Fingerprint, Marks
 from . import scoring
@@ -105,6 +105,8 @@ class CatBoostCallback(Callback):
         self._name: str | None = None  # under which CatBoost logs the validation set
         self._logged_score: float | None = None
         self._estimator = self._pool = None  # the latter is the validation set as CatBoost has it
+        self._given: Rows | None = None
+        self._test = self.X_test, self.test_offset
         self._facts: dict[str, Any] = {}  # for the recipe
         # The training labels, with the marks of their features, or else the Pool that hides those.
         self._training: tuple[Any, Any] | None = None
@@ -151,6 +153,10 @@ class CatBoostCallback(Callback):
         self._name = self._choose_set(X, train, list(call["test_pool"] or []))
         if self._facts["needs_offset"] and self._contents.offset is None:
             raise ValueError("The training Pool has a baseline, but the validation set has none.")
+        # They are read only after training, by when the user may have changed them.
+        self._given = Rows(*map(own_copy, vars(given).values()))
+        self._contents = Rows(None, *map(own_copy, list(vars(self._contents).values())[1:]))
+        self._test = own_copy(self.X_test), own_copy(self.test_offset)
         if self._guards_rows:
             self._note_training_rows(train, X)
         if self.X_test is not None:
@@ -244,7 +250,7 @@ class CatBoostCallback(Callback):
             )
         if X_valid is None and self.valid is None:
             raise MissingRowsError("A Pool does not survive pickling. Pass it again, as X_valid=.")
-        given = _as_rows(self.valid) if X_valid is None else Rows(X_valid)
+        given = (self._given or _as_rows(self.valid)) if X_valid is None else Rows(X_valid)
         X, y = given.X if isinstance(given.X, tuple) else (given.X, given.y)
         contents = replace(self._contents, X=X, y=self._contents.y if y is None else y)
         pool = self._pool
@@ -259,8 +265,7 @@ class CatBoostCallback(Callback):
         if self._follows_log and is_complete:
             logged = [self._sign * self._scores.get(r, np.nan) for r in range(1, rounds + 1)]
         options = replace(self._options, metric=self._metric)
-        test = self.X_test, self.test_offset
-        run = replay(rows, options, test, logged, pool, self._patience, not self._guards_rows)
+        run = replay(rows, options, self._test, logged, pool, self._patience, not self._guards_rows)
         if self._follows_log or X_valid is not None or fitted is not self._estimator:
             self._require_logged(rows, pool)
         return run

@@ -52,6 +52,9 @@ def read_weights(content: bytes) -> Array:
 def write_trees(model: catboost.CatBoost, by_node: Array) -> None:
     """Trees that have no values are left with zeros."""
     counts = model.get_tree_leaf_counts().astype(int)
+    # SHAP would credit a constant in the leaves to the splits whose other side has no rows.
+    bias, by_node = by_node[0, : counts[0]].mean(axis=0), by_node.copy()
+    by_node[0] -= bias
     values = by_node[np.arange(by_node.shape[1]) < counts[: len(by_node), None]]
     model.set_leaf_values(np.pad(values, ((0, counts.sum() - len(values)), (0, 0))).ravel())
-    model.set_scale_and_bias(1.0, [0.0] * by_node.shape[2])
+    model.set_scale_and_bias(1.0, bias.tolist())

@@ -14,9 +14,9 @@ import numpy as np
 from ...core.checks import Array, flat_column
 from ...core.loss import Link, Loss, Metric, Targets
 from ...exceptions import UnsupportedError
-from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Trees
+from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Table, Trees
 from ...trees.recipe import NOTE
-from ...trees.tables import is_pandas
+from ...trees.tables import as_table, is_pandas
 from .capture import (
     contents_of,
     function_of,
@@ -26,7 +26,7 @@ from .capture import (
     refused_in,
     serialized,
 )
-from .features import feature_blocks, native_input, pool_arguments, with_spellings_of
+from .features import feature_blocks, native_input, pool_arguments, pool_features, with_spellings_of
 from .leaves import read_trees, read_weights, write_trees
 from .library import catboost
 from .scoring import evaluated_by_catboost, followed_metric, metric_of
@@ -176,6 +176,9 @@ class CatBoostTrees(Trees):
     def carried(self, X: Any) -> Rows:
         return contents_of(X) if isinstance(X, catboost.Pool) else Rows(X)
 
+    def table(self, X: Any) -> Table | None:
+        return None if isinstance(X, catboost.Pool) else as_table(X)
+
     def feature_blocks(self, X: Any) -> Iterator[Any] | None:
         return feature_blocks(self.recipe.schema, X)
 
@@ -308,7 +311,7 @@ class CatBoostTrees(Trees):
                 "CatBoost cannot join Pools that are quantized or hold categories, text or "
                 "embeddings. Pass train and valid as (X, y) or Rows, or new_trees=False."
             )
-        return X.get_features()
+        return self.recipe.schema.matrix(pool_features(X))
 
     def averaged_with(self, retrained: CatBoostTrees) -> CatBoostTrees:
         """A file holds one table of statistics for a feature, so both read the fuller one."""

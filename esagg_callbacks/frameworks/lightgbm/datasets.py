@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...trees.tables import as_table
+from ...trees.tables import Table, as_table
 from .library import lgb
 
 
@@ -18,7 +18,12 @@ def dataset_features(X: Any, width: int) -> Any:
     if X.used_indices is not None and X.reference is not None:
         whole = dataset_features(X.reference, width)
         return None if whole is None else as_table(whole).take(np.asarray(X.used_indices))
-    return _read_rows(X.data, X.params or {}, width) if isinstance(X.data, str | Path) else X.data
+    if isinstance(X.data, str | Path):
+        return _read_rows(X.data, X.params or {}, width)
+    names = X.feature_name if isinstance(X.feature_name, list) else ["Column_0"]
+    if X.data is None or names[0] == "Column_0" or (table := as_table(X.data)).names is not None:
+        return X.data
+    return Table(table.native, names)
 
 
 def _read_rows(path: str | Path, params: dict[str, Any], width: int) -> Any:

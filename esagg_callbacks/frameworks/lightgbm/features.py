@@ -8,6 +8,7 @@ import numpy as np
 from ...trees import Schema, Table
 from ...trees.columns import Column
 from ...trees.schema import as_categorical
+from ...trees.tables import is_sparse
 from .model_text import ModelText
 
 
@@ -71,8 +72,11 @@ def _fit(info: str, declared: bool, categories: int) -> float:
 
 
 def to_matrix(schema: Schema, X: Any) -> Any:
+    """LightGBM itself would round large integers to float32."""
     matrix = schema.matrix(X)
-    return matrix if matrix.dtype.char in "fd" else matrix.astype(np.float32)
+    if matrix.dtype.char in "fd":
+        return matrix
+    return matrix.astype(np.float32 if matrix.dtype.itemsize <= 2 else np.float64)
 
 
 def stored_categories(schema: Schema) -> list[list[Any]]:
@@ -92,6 +96,11 @@ def native_input(schema: Schema, X: Any, training: bool = False) -> Any:
         return as_categorical(column, table, place, column.categories or ())
 
     table = schema.match(X)
-    if table.is_numeric_array and not training:
+    is_plain = not schema.columns and (schema.names is None or is_sparse(table.native))
+    if is_plain or (table.is_numeric_array and not training):
         return to_matrix(schema, table)
-    return schema.frame(table, schema.accepted_names(r'[ \r\n,:"\[\]{}]|^$', "Column_{}"), convert)
+    return schema.frame(table, accepted_names(schema), convert)
+
+
+def accepted_names(schema: Schema) -> list[str]:
+    return schema.accepted_names(r'[ \r\n,:"\[\]{}]|^$', "Column_{}")

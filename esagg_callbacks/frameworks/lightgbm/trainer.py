@@ -18,8 +18,10 @@ from ...core.loss import Objective
 from ...exceptions import UnsupportedError
 from ...trees import Recipe, Rows, Setup
 from ...trees.columns import Kind
+from ...trees.tables import is_sparse
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, at_round, refuse_overrides
 from .capture import canonical, defaults
+from .features import accepted_names
 from .library import lgb
 from .scoring import dataset_of
 from .trees import LightGBMTrees
@@ -105,7 +107,7 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
     params |= {"num_threads": setup.threads} if setup.threads else {}
     params |= {"objective": recipe.function} if recipe.function else {}
     params |= {"metric": "None"} if recipe.function or not setup.is_scored else {}
-    data = _dataset(rows, params, setup)
+    data = _dataset(rows, params, setup, None, _names(recipe, rows))
     valid = [_dataset(setup.valid, params, setup, data)] if setup.valid else []
     params.pop("categorical_feature", None)  # which only a Dataset takes
     if changing := {name: partial(at_round, each) for name, each in recipe.schedules.items()}:
@@ -116,9 +118,17 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
     return booster.free_dataset()
 
 
-def _dataset(rows: Rows, params: dict[str, Any], setup: Setup, like: Any = None) -> lgb.Dataset:
+def _names(recipe: Recipe, rows: Rows) -> Any:
+    """Of a frame that has become a sparse matrix."""
+    return accepted_names(recipe.schema) if is_sparse(rows.X) and recipe.schema.names else "auto"
+
+
+def _dataset(
+    rows: Rows, params: dict[str, Any], setup: Setup, like: Any, names: Any = "auto"
+) -> lgb.Dataset:
     places = params.get("categorical_feature") or "auto"
     options = {"reference": like, "categorical_feature": places, "free_raw_data": False}
+    options["feature_name"] = names
     if setup.binned is None:
         return dataset_of(rows, **options)
     # Training changes a Dataset, so each thread has its own.
@@ -154,6 +164,7 @@ def _fit(recipe: Recipe, rows: Rows, rounds: int, setup: Setup, callbacks: list[
     aliased = {name: ours[main] for name, main in given.items() if main in ours}
     wrapper.set_params(**aliased, **{k: v for k, v in ours.items() if k not in given.values()})
     options: dict[str, Any] = {"sample_weight": rows.sample_weight, "init_score": rows.offset}
+    options |= {"feature_name": names} if (names := _names(recipe, rows)) != "auto" else {}
     if valid is not None:
         y = valid.y if labels is None else labels[valid.y]
         options |= {"eval_sample_weight": [valid.sample_weight], "eval_init_score": [valid.offset]}

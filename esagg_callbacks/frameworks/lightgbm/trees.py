@@ -16,9 +16,9 @@ from ...core.checks import Array, flat_column
 from ...core.loss import Loss, Metric, Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
-from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Schema, Trees, blend_mark
+from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Schema, Table, Trees, blend_mark
 from ...trees.protocol import require_equal
-from ...trees.tables import is_sparse
+from ...trees.tables import as_table, dense, is_sparse
 from .blocks import MIN_ROWS, Blocks
 from .capture import carried_by, recipe_of, refused_in
 from .datasets import dataset_features
@@ -146,9 +146,16 @@ class LightGBMTrees(Trees):
     def carried(self, X: Any) -> Rows:
         return carried_by(X)
 
-    def feature_blocks(self, X: Any) -> Iterator[Any] | None:
+    def table(self, X: Any) -> Table | None:
         X = dataset_features(X, self.recipe.schema.count)
-        return None if X is None else super().feature_blocks(X)
+        return None if X is None else as_table(X)
+
+    def recoded(self, schema: Schema, rows: Table) -> LightGBMTrees:
+        changed = self.having(schema=schema)
+        if self.text.categories:
+            vars(changed).pop("native", None)
+            changed.text = changed.outline = self.text.with_categories(stored_categories(schema))
+        return changed
 
     def targets(self, rows: Rows) -> Targets:
         targets = super().targets(rows)
@@ -256,8 +263,7 @@ class LightGBMTrees(Trees):
     def shap_values(self, data: Converted) -> Array:
         if self.extrapolates:
             raise UnsupportedError("LightGBM has no SHAP values for linear trees (linear_tree).")
-        rows = data.features.toarray() if is_sparse(data.features) else data.features
-        return self._call(self.native, rows, pred_contrib=True)
+        return self._call(self.native, dense(data.features), pred_contrib=True)
 
     def leaves(self, rounds: int) -> Leaves[Trees]:
         text = self.text.scaled(np.ones(rounds))

@@ -14,9 +14,10 @@ from ...core.checks import Array
 from ...core.threads import in_another_thread
 from ...trees import Recipe, Rows
 from ...trees.recipe import NOTE, OF_THE_ROWS
+from ...trees.tables import is_sparse
 from . import document
 from .boosters import load_booster
-from .features import missing_of, schema_of, with_categories_of
+from .features import missing_of, schema_of, with_recorded_categories
 from .leaves import rate_of
 from .library import xgb
 from .scoring import Config, config_of, flattened, objective_of, outputs_of, uses_dropout
@@ -174,13 +175,23 @@ def recipe_of_run(
     recipe = told_by(recipe, [call["dtrain"], valid])
     return replace(
         recipe,
-        schema=with_categories_of(recipe.schema, frame),
+        schema=with_recorded_categories(recipe.schema, frame),
+        sparse=_is_sparse(frame, call["dtrain"]),
         weighted=bool((train.get_weight() != 1).any()),
         needs_offset=bool(train.get_base_margin().size),
         n_rows=train.num_row(),
         inherited=booster.num_boosted_rounds() - 1,
         unknown=frozenset(),
     )
+
+
+def _is_sparse(X: Any, matrix: xgb.DMatrix) -> bool | None:
+    """A DMatrix does not tell zeros that were left out from values that were missing."""
+    if X is None:
+        return False if matrix.num_nonmissing() == matrix.num_row() * matrix.num_col() else None
+    if not is_sparse(X):
+        return False
+    return True if X.count_nonzero() == X.nnz else None
 
 
 def splits_of(call: dict[str, Any]) -> list[tuple[Array, Array]]:

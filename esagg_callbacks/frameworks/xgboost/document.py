@@ -101,6 +101,14 @@ def shift(model: Document, amounts: Array) -> None:
         trees[first] = _with_leaves(trees[first], 1.0, amount)
 
 
+def send_missing_with_zeros(model: Document) -> None:
+    """In trees that have seen no missing value, and so have no direction of their own for one."""
+    for place, tree in enumerate(model["trees"]):
+        is_by_number = (tree["left_children"] >= 0) & (tree["split_type"] == 0)
+        left = np.where(is_by_number, tree["split_conditions"] > 0, tree["default_left"])
+        model["trees"][place] = tree.having(default_left=left)
+
+
 def extend(model: Document, other: Document) -> None:
     model["iteration_indptr"] += [len(model["trees"]) + n for n in other["iteration_indptr"][1:]]
     model["trees"] += [t.numbered(n) for n, t in enumerate(other["trees"], len(model["trees"]))]

@@ -18,6 +18,7 @@ from . import binary, document
 from .library import xgb
 
 _LARGEST = float(np.finfo(np.float32).max)
+_FEW_CELLS, _FILLING = 2**20, 10  # a sparse matrix may grow to so many cells, or so many times
 
 
 def schema_of(booster: xgb.Booster) -> Schema:
@@ -47,7 +48,7 @@ def _categories(encoding: dict[str, Any]) -> tuple[Category, ...] | None:
     return tuple(content[a:b].decode() for a, b in pairwise(encoding["offsets"])) or None
 
 
-def with_categories_of(schema: Schema, training_frame: Any) -> Schema:
+def with_recorded_categories(schema: Schema, training_frame: Any) -> Schema:
     """Fill in the categories that the model did not record."""
     unknown = [place for place, column in schema.columns.items() if column.categories is None]
     if not unknown or not is_pandas(training_frame):
@@ -94,6 +95,12 @@ def finite(values: Any, missing: float = np.nan) -> Any:
     return values
 
 
+def stays_sparse(X: Any) -> bool:
+    """In an estimator's training. Other rows are filled in, so that their zeros are numbers."""
+    cells = X.shape[0] * X.shape[1]
+    return is_sparse(X) and cells > max(_FEW_CELLS, _FILLING * X.nnz)
+
+
 def native_input(schema: Schema, X: Any, training: bool = False, missing: float = np.nan) -> Any:
     def convert(column: Column, table: Table, place: int) -> Any:
         if column.categories is None:
@@ -103,9 +110,24 @@ def native_input(schema: Schema, X: Any, training: bool = False, missing: float 
         whole = all(not isinstance(c, str) and c == int(c) for c in column.categories or [""])
         return as_categorical(column, table, place, list(map(int, texts)) if whole else texts)
 
+    if training and is_sparse((X := schema.match(X)).native):
+        if stays_sparse(X.native):
+            (X := Table(X.native.copy(), X.names)).native.eliminate_zeros()
+        else:
+            X = Table(X.native.toarray(), X.names)
     rows = schema.frame(X, schema.accepted_names(r"[\[\]<]", "{}"), convert)
     if not is_pandas(rows):
-        return finite(rows, missing)
-    for name in rows.select_dtypes("floating"):
-        rows[name] = finite(rows[name].to_numpy(), missing)
+        return finite(_without(rows, missing))
+    for name in rows.select_dtypes("floating" if np.isnan(missing) else ["number", "bool"]):
+        rows[name] = finite(_without(rows[name].to_numpy(), missing))
     return rows
+
+
+def _without(values: Any, missing: float) -> Any:
+    """With NaN for that marker, which a native model does not remember."""
+    if np.isnan(missing):
+        return values
+    values = values.astype(np.float32)
+    numbers = values.data if is_sparse(values) else values
+    numbers[numbers == np.float32(missing)] = np.nan
+    return values

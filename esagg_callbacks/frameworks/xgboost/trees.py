@@ -12,14 +12,15 @@ import numpy as np
 from ...core.checks import Array
 from ...core.loss import Metric
 from ...exceptions import FeatureError, UnsupportedError
-from ...trees import Converted, Leaves, Recipe, Rows, Trees, blend_mark
+from ...trees import Converted, Leaves, Recipe, Rows, Schema, Table, Trees, blend_mark
 from ...trees.hashing import row_blocks
 from ...trees.protocol import require_equal
 from ...trees.recipe import NOTE
+from ...trees.tables import as_table, is_sparse
 from . import binary, document, scoring
 from .boosters import load_booster, predicted
 from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates
-from .features import finite, native_input
+from .features import finite, native_input, stays_sparse
 from .leaves import read_tree, signs_shown, step_order, write_tree
 from .library import xgb
 from .scoring import Config
@@ -121,6 +122,31 @@ class XGBoostTrees(Trees):
     def carried(self, X: Any) -> Rows:
         return contents_of(X) if isinstance(X, xgb.DMatrix) else Rows(X)
 
+    def table(self, X: Any) -> Table | None:
+        return None if isinstance(X, xgb.DMatrix) else as_table(X)
+
+    def recoded(self, schema: Schema, rows: Table) -> XGBoostTrees:
+        """A model of one round shows how XGBoost writes the categories down."""
+        changed, model = self.having(schema=schema), self._document()
+        if not document.forest(model).get("cats", {}).get("enc"):
+            return changed
+        data = xgb.DMatrix(native_input(schema, rows.take(slice(1))), [0], enable_categorical=True)
+        blank = document.read(document.content_of(xgb.training.train({"nthread": 1}, data, 1)))
+        document.forest(model)["cats"] = document.forest(blank)["cats"]
+        return changed._from_document(model).with_threads(self.threads)
+
+    def trained_on(self, tables: Sequence[Table]) -> XGBoostTrees:
+        changed = self.having(sparse=stays_sparse(tables[0].native))
+        is_filled = is_sparse(tables[0].native) and not changed.recipe.sparse
+        if not is_filled or self.recipe.missing is not None:
+            return changed
+        matrices = (self.recipe.schema.matrix(table) for table in tables)
+        if any(np.isnan(each.data if is_sparse(each) else each).any() for each in matrices):
+            return changed
+        # So that the native model, too, reads sparse rows as these were read.
+        document.send_missing_with_zeros(document.forest(model := self._document()))
+        return changed._from_document(model).with_threads(self.threads)
+
     def feature_blocks(self, X: Any) -> Iterator[Any] | None:
         if not isinstance(X, xgb.DMatrix):
             return super().feature_blocks(X)
@@ -128,6 +154,7 @@ class XGBoostTrees(Trees):
             X.slice([0], allow_groups=True)
         except (xgb.core.XGBoostError, TypeError):
             return None
+        X = self._in_order(X)
         blocks = row_blocks(X.num_row(), X.num_nonmissing() // X.num_row() + 1)
         return (X.slice(np.r_[rows], allow_groups=True).get_data() for rows in blocks)
 
@@ -148,26 +175,44 @@ class XGBoostTrees(Trees):
         return matrix
 
     def native_input(self, X: Any) -> Any:
-        return native_input(self.recipe.schema, X, missing=self.missing)
+        if is_sparse((table := as_table(X)).native) and self._fills_zeros(table):
+            table = Table(table.native.toarray(), table.names)
+        return native_input(self.recipe.schema, table, missing=self.missing)
 
     @property
     def missing(self) -> float:
-        return np.nan if self.recipe.missing is None else self.recipe.missing
+        if self.recipe.missing is None:
+            return 0.0 if self.recipe.sparse else np.nan
+        return self.recipe.missing
 
-    def prepare(self, X: Any, offset: Any) -> Converted:
-        if not isinstance(X, xgb.DMatrix):
-            X = finite(self.recipe.schema.matrix(X), self.missing)
-            offset = self.offset_for(X.shape[0], offset)
-            data = xgb.DMatrix(X, base_margin=offset, missing=self.missing, nthread=self.threads)
-            return Converted(data, cells=data.num_nonmissing())
+    def _fills_zeros(self, X: Any) -> bool:
+        """Whether what these sparse rows leave out is a number, as it is in any frame."""
+        is_number = self.recipe.sparse is False or as_table(X).names is not None
+        return is_number and self.missing != 0
+
+    def _in_order(self, X: xgb.DMatrix) -> xgb.DMatrix:
+        """With the model's columns in the model's order."""
         schema, names = self.recipe.schema, self.native.feature_names
-        schema.check_count(X.num_col())
-        if names and X.feature_names and X.feature_names != names:
-            raise ValueError(
+        if not names or not X.feature_names or X.feature_names == names:
+            schema.check_count(X.num_col())
+            return X
+        if "c" in (X.feature_types or ()) or isinstance(X, xgb.QuantileDMatrix):
+            raise FeatureError(
                 f"The DMatrix has the features {X.feature_names}, but the model expects "
                 f"{names}. Pass the frame itself to have them matched by name."
             )
-        carried = X.get_base_margin()
+        features = schema.match(Table(X.get_data(), X.feature_names)).native
+        return xgb.DMatrix(features, base_margin=contents_of(X).offset, nthread=self.threads)
+
+    def prepare(self, X: Any, offset: Any) -> Converted:
+        if not isinstance(X, xgb.DMatrix):
+            if is_sparse(matrix := self.recipe.schema.matrix(X)) and self._fills_zeros(X):
+                matrix = finite(matrix).astype(np.float32).toarray()
+            X = finite(matrix, self.missing)
+            offset = self.offset_for(X.shape[0], offset)
+            data = xgb.DMatrix(X, base_margin=offset, missing=self.missing, nthread=self.threads)
+            return Converted(data, cells=data.num_nonmissing())
+        carried = (X := self._in_order(X)).get_base_margin()
         carried = carried.reshape(X.num_row(), -1) if carried.size else None
         base_margin = self.offset_for(X.num_row(), offset, carried)
         if offset is not None and isinstance(X, xgb.QuantileDMatrix):  # which cannot be copied
@@ -194,13 +239,17 @@ class XGBoostTrees(Trees):
         linked = not raw and is_theirs and scoring.applies_link(self._config["objective"]["name"])
         if isinstance(X, xgb.DMatrix):
             values, linked = next(self.cumulative(self.prepare(X, offset), [0])), False
-        elif not (X := self.recipe.schema.matrix(X)).shape[0]:
+        elif not (rows := (matrix := self.recipe.schema.matrix(X)).shape[0]):
             values = np.empty(0, np.float32)
+        elif is_sparse(matrix) and self._fills_zeros(X):
+            offsets, blocks = self.offset_for(rows, offset), row_blocks(*matrix.shape)
+            parts = ((matrix[k].toarray(), None if offsets is None else offsets[k]) for k in blocks)
+            return np.concatenate([self.predict(*part, raw) for part in parts])
         else:
             values = self.native.inplace_predict(
-                X,
+                matrix,
                 predict_type="value" if linked else "margin",
-                base_margin=self.offset_for(X.shape[0], offset),
+                base_margin=self.offset_for(rows, offset),
                 missing=self.missing,
                 validate_features=False,
             )
@@ -237,7 +286,9 @@ class XGBoostTrees(Trees):
         first, *rest = forests = [document.forest(model) for model in models]
         require_equal("category encodings", [forest.get("cats") for forest in forests])
         require_equal("num_parallel_tree or multi_strategy", list(map(document.layout, forests)))
-        require_equal("missing= values", [repr(member.missing) for member in members])
+        require_equal("missing= values", [repr(member.recipe.missing) for member in members])
+        told = [each.recipe.sparse for each in members if each.recipe.sparse is not None]
+        require_equal("readings of zeros, from sparse and dense training rows,", told)
         for forest, member, share in zip(forests, members, shares, strict=True):
             document.scale(forest, np.full(member.n_rounds, share))
         intercepts = np.array([member._intercept for member in members], dtype=float)
