@@ -19,6 +19,7 @@ from ..core.checks import Array
 from ..core.loss import Metric, Objective, Targets
 from ..core.loss.parity import fold_scores, reproduces_log, scoring_like
 from ..core.loss.targets import join_targets
+from ..core.loss.ties import ties_matter
 from ..core.options import Options
 from ..exceptions import UnsupportedError, warn
 from ..model.run import Fold, Run
@@ -114,6 +115,9 @@ class LiveCallback(Callback):
             else FullStore(capacity_within(self._options.memory_limit, first.margins.nbytes))
         )
         self._progress = Progress(for_metric(self._patience, scoring.guards_probabilities))
+        # The booster is left at the framework's own best round, however that breaks ties.
+        self._sees_ties = self._follows_log and scoring.sees_ties(self._targets)
+        self._logged = Progress(self._progress.patience) if self._sees_ties else self._progress
         self._recorder = Recorder(
             self._options.schedule, self._progress, self._store.add, self._with_margins
         )
@@ -136,7 +140,13 @@ class LiveCallback(Callback):
         if self._follows_log:
             score = self._logged_score()
         elif self._recorder.needs_scores:
-            score = self._scoring.metric_value(self._with_margins(capture()).margins, self._targets)
+            margins = self._with_margins(capture()).margins
+            score = self._scoring.for_choosing().metric_value(margins, self._targets)
+        if self._sees_ties:
+            self._logged.update(self._round(), self._scoring.sign * score)
+            margins = self._with_margins(capture()).margins
+            if self._recorder.needs_scores and margins.ndim == 1:
+                score = self._untied_score(margins, score)
         if scheduled := self._recorder.observe(self._round(), self._scoring.sign * score, capture):
             self._store.refresh(self._recorder)
             if self._logs_this_checkpoint():
@@ -146,6 +156,11 @@ class LiveCallback(Callback):
                     f"{entry['loss']:g}\tblend: {entry['blend_loss']:g}"
                 )
         return scheduled
+
+    def _untied_score(self, margins: Array, logged: float) -> float:
+        if not ties_matter(margins, self._targets):
+            return logged
+        return float(fold_scores(self._scoring.for_choosing(), margins, self._fold_targets).mean())
 
     def _hold_last(self) -> None:
         if self._is_readable():

@@ -101,7 +101,8 @@ class Options:
                 "No checkpoint has a finite validation loss: the run diverged, or the "
                 "predictions hold NaN or infinite values."
             )
-        checkpoints, rule = self.blended(checkpoints), parse_weighting(self.weighting)
+        checkpoints = self.blended(checkpoints.for_choosing())
+        rule = parse_weighting(self.weighting)
         singles = []
         if scores_blends(rule) and checkpoints.inexact[usable].any():
             # A checkpoint whose margins are only bounds has a known score, but its blends do not.

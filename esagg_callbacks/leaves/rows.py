@@ -13,10 +13,12 @@ from ..core.loss import Scoring, Targets
 from ..core.loss.slopes import Slopes
 from ..core.loss.targets import join_targets
 from ..trees import Leaves, Reading, Trees
+from ..trees.hashing import row_hashes
 
 _LOOKUP_CELLS = 2**24  # rows times trees of one call, unless the rows themselves hold more
 _BLOCK_CELLS = 2**16  # margins that stay in the cache during a step
 _FEWEST_ROWS = 100
+_SORTING_STEPS = 64
 
 
 def looked_up(
@@ -79,7 +81,14 @@ class LeafRows(NamedTuple):
                 numbers[first : first + len(found), :, start:stop] = found
             if each.offset is not None:
                 offset[:, start:stop] = each.offset[rows].T
-        return cls(numbers, join_targets(parts), offset, len(parts[0]))
+        targets = join_targets(parts)
+        if targets.group is not None and not targets.has_all_pairs:
+            # A long query's pairs are sampled, which must not depend on the order of its rows.
+            order = np.lexsort((row_hashes(numbers[:_SORTING_STEPS, 0].T), targets.group))
+            for step in numbers:
+                step[:] = step[:, order]
+            targets, offset = targets.take(order), offset[:, order]
+        return cls(numbers, targets, offset, len(parts[0]))
 
     def after(self, values: Array) -> LeafRows:
         """With the first steps, which have these values, as a part of the offset."""

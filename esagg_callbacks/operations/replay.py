@@ -180,7 +180,7 @@ def replay(
 
     def scores(scoring: Scoring) -> Array:
         rows.admit(scoring.loss, scoring.metric, scoring.rowwise)
-        means = np.divide(*rows.total(Partition.metric_totals, scoring).T)
+        means = np.divide(*rows.total(Partition.metric_totals, scoring.for_choosing()).T)
         return scoring.sign * scoring.finish_metric(means)
 
     values = np.full(total, np.nan)

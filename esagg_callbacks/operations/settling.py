@@ -87,7 +87,7 @@ def _within(source: Source, most_rounds: int) -> Source:
 
 def _ground(source: Source, options: Options) -> Ground:
     trees, first, offset = source.member.trees, source.first, source.valid.offset
-    best_round = int(first.rounds[best := first.scores.argmin()])
+    best_round = int(first.rounds[best := first.for_choosing().scores.argmin()])
     reach = max(_REACH * best_round + _REACH_BEYOND, source.member.n_rounds)
     leaves = trees.leaves(rounds := min(reach, trees.n_rounds, options.max_rounds or reach))
     margins = first.margins[best] - (0 if offset is None else offset)
@@ -131,5 +131,5 @@ def _no_worse_than(given: Array, weights: Array, recording: Checkpoints) -> Arra
     """The longest step from the weights that the model came with that does not lose to them."""
     trials = given + np.array([[1], [0.75], [0.5], [0.25], [0.1], [0]]) * (weights - given)
     trials[0] = weights
-    scores = recording.blend_scores(trials)
+    scores = recording.for_choosing().blend_scores(trials)
     return np.asarray(trials[np.argmax(scores <= scores[-1])])

@@ -95,6 +95,12 @@ class Checkpoints:
             tests=self.tests and (lambda: (t := self.test_margins) and list(map(link, t))),
         )
 
+    def for_choosing(self: C) -> C:
+        """With scores that do not depend on the order of the rows within a query."""
+        if self.scoring.breaks_ties or not self.scoring.sees_ties(self.targets):
+            return self
+        return self.having(scoring=self.scoring.for_choosing(), _scores=None)
+
     def rescored(self: C, loss: Loss | None, metric: Metric | None) -> C:
         if loss is None and metric is None:
             return self

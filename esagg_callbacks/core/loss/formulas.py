@@ -150,7 +150,7 @@ def _cox(z: Array, t: Targets) -> Array:
 
 
 def _pairwise(z: Array, t: Targets) -> Array:
-    better, worse = t.pairs
+    better, worse = t.pairs_by(z)
     return np.bincount(better, softplus(z[worse] - z[better]), len(z)) * len(z) / len(better)
 
 

@@ -13,6 +13,7 @@ from .links import IDENTITY, Link
 from .losses import Loss
 from .metrics import Metric, parse_metric
 from .targets import Targets, make_targets
+from .ties import untied
 
 CLASSIFICATION = ("binary", "multiclass", "multilabel")
 
@@ -63,6 +64,7 @@ class Scoring:
     metric: Metric | None = None  # None: the loss is the metric
     rowwise: bool = True
     on_responses: bool = False  # the blended values have had the link applied
+    breaks_ties: bool = False  # at random, and not as the framework does
 
     @classmethod
     def tried(
@@ -131,6 +133,15 @@ class Scoring:
     def guards_probabilities(self) -> bool:
         return self.guards_loss and self.loss.traits.on_classes
 
+    def sees_ties(self, targets: Targets) -> bool:
+        """Whether the metric may depend on the order of the rows within a query."""
+        if self.metric is None or targets.group is None:
+            return False
+        return not (self.metric.is_loss or self.metric.summable or self.metric.needs_two_classes)
+
+    def for_choosing(self) -> Scoring:
+        return replace(self, breaks_ties=True)
+
     @property
     def exact_derivatives(self) -> bool:
         return not self.on_responses and self.loss.has_derivatives(self.link)
@@ -151,8 +162,12 @@ class Scoring:
             return self.loss_total(values, targets)
         if not np.isfinite(values).all():
             return np.array([np.nan, 1])
+        function, margins = self.metric.function, self._margins(values)
         with np.errstate(all="ignore"):
-            result = self.metric.function(self._margins(values), targets, self.link)
+            if self.breaks_ties and self.sees_ties(targets) and margins.ndim == 1:
+                draws = [function(each, targets, self.link) for each in untied(margins, targets)]
+                return np.array([np.mean(draws), 1])
+            result = function(margins, targets, self.link)
         return weighted_total(result, targets.weight) if np.ndim(result) else np.array([result, 1])
 
     def finish_metric(self, means: Any) -> Any:

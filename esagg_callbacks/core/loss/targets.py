@@ -51,10 +51,25 @@ class Targets:
         return np.bincount(self.y.round().astype(int).ravel(), minlength=classes)
 
     @cached_property
+    def has_all_pairs(self) -> bool:
+        return bool(np.bincount(self.queries).max() <= 2 * _PAIR_DISTANCES + 1)
+
+    def pairs_by(self, margins: Array) -> tuple[Array, Array]:
+        """Like `pairs`, but a long query's sample does not depend on the order of its rows."""
+        if self.has_all_pairs:
+            return self.pairs
+        order, rows = self._by_label, np.empty(len(self), np.intp)
+        rows[order] = np.lexsort((margins, self.y, self.queries))
+        return rows[self.pairs[0]], rows[self.pairs[1]]
+
+    @cached_property
+    def _by_label(self) -> Array:
+        return np.lexsort((self.y, self.queries))
+
+    @cached_property
     def pairs(self) -> tuple[Array, Array]:
         """Rows (better, worse) within queries: every pair in queries of up to 33 rows."""
-        order = np.argsort(self.queries, kind="stable")
-        counts = np.bincount(self.queries)
+        order, counts = self._by_label, np.bincount(self.queries)
         size, first = np.repeat(counts, counts), np.repeat(np.cumsum(counts) - counts, counts)
         place = np.arange(len(self)) - first
         better, worse = [], []

@@ -77,7 +77,7 @@ class LightGBMCallback(LiveCallback):
             fold.parameters.append(dict(fold.booster.params))
         scheduled, last = self._step(), env.iteration == env.end_iteration - 1
         dart = self._folds[0].dart  # its best round is not a prefix, so it stays whole
-        if self._progress.waited == 0 or dart:
+        if self._logged.waited == 0 or dart:
             self._best = env.iteration, env.evaluation_result_list
         # LightGBM's own early stopping runs after us, and names the best round itself.
         others = [(min(s.best_iter), s.stopping_rounds) for s in self._stoppers if s.best_iter]

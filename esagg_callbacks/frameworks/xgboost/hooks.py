@@ -126,7 +126,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
 
     def _name_best_round(self) -> None:
         """As XGBoost's own early stopping does."""
-        best = max(self._progress.best_round, 1)
+        best = max(self._logged.best_round, 1)
         logged = self._evals_log.get(self._name, {}).get(self._logged_name)
         score = logged[max(best - self._progress.round - 1, -len(logged))] if logged else np.nan
         self._model.set_attr(best_iteration=str(best - 1), best_score=str(np.ravel(score)[0]))
