@@ -14,7 +14,6 @@ from ..exceptions import UnsupportedError
 from ..trees import Recipe, Rows, Schema
 from ..trees.columns import NUMBER
 
-_FAR = 100  # spreads between the labels and 0, beyond which float32 begins to blur them
 _OBJECTIVES = (
     "squared_error",
     "absolute_error",
@@ -96,7 +95,7 @@ def parse_monotone(
 
 
 def with_start(job: Recipe, rows: Rows) -> Recipe:
-    """With the constants that a preset's members train without, and that then go into the trees."""
+    """With the labels' level and unit, without which a preset's members train."""
     y, weight, loss = rows.y, np.abs(rows.sample_weight), job.loss
     offset = np.zeros(len(y)) if rows.offset is None else rows.offset
     if job.objective.task == "binary" and job.needs_offset:
@@ -105,9 +104,11 @@ def with_start(job: Recipe, rows: Rows) -> Recipe:
     if job.classes is not None:
         return job
     if loss is not None and loss.link == "exp":  # CatBoost would start from 0
-        rate = (weight @ y) / (weight @ np.exp(offset - offset.max()))
-        return replace(job, lift=float(np.log(rate) - offset.max()))
-    centre = float(np.median(y)) if abs(y.mean()) > _FAR * y.std() else 0.0
+        unit = float(y.var() / y.mean() if np.ptp(y) else y[0])  # about 1 for true counts
+        rate = (weight @ y) / unit / (weight @ np.exp(offset - offset.max()))
+        return replace(job, unit=unit, lift=float(np.log(rate) - offset.max()))
+    rest = y - (centre := float(np.median(y))) - offset
+    job = replace(job, centre=centre, unit=float(rest.std()) if np.ptp(rest) else 1.0)
     if job.needs_offset or (loss is not None and loss.name == "huber"):
-        return replace(job, centre=centre, lift=float(np.median(y - centre - offset)))
-    return replace(job, centre=centre)
+        return replace(job, lift=float(np.median(rest)))
+    return job

@@ -21,7 +21,7 @@ from ..model.member import Member
 from ..model.run import Fold, Run
 from ..operations.refitting import holds_up, keep_validated
 from ..recording.public import Recording
-from ..trees import Recipe, Rows, Setup, Split
+from ..trees import Recipe, Rows, Setup, Split, Trees
 from ..trees.registry import plugin_named, trainer_of
 from ..trees.trainer import MAX_ROUNDS
 from .portfolio import Portfolio
@@ -66,8 +66,10 @@ class Runner:
         """`options` are for the callback."""
         given, parts = self.callback_options | options, training.runs_of(recipe)
         # The user's loss would see other labels or outputs, or give a custom objective its link.
-        if unscored := len(parts) > 1 or bool(recipe.centre or recipe.function):
-            given |= {"loss": recipe.loss if recipe.function else None, "metric": None}
+        factor, constant = recipe.to_users_margins
+        is_rescaled = (factor, constant) != (1, 0)
+        if unscored := len(parts) > 1 or is_rescaled or bool(recipe.function):
+            given |= {"loss": recipe.loss_as_trained if recipe.function else None, "metric": None}
         runs = []
         for output, part in enumerate(parts):
             rows = Split(*(training.as_trained(part, each, output) for each in split))
@@ -77,10 +79,8 @@ class Runner:
         run = run.with_trees(
             lambda trees: training.restored(trees, recipe).with_schema(recipe.schema)
         )
-        if recipe.centre:
-            margins = [each.astype(float) + recipe.centre for each in run.recording.margins]
-            targets = replace(run.recording.targets, y=split.valid.y)
-            run = replace(run, recording=run.recording.with_rows(margins, targets))
+        if is_rescaled:
+            run = _in_users_units(run, recipe, split.valid.y)
         if len(recipe.levels) > 1:
             run = run.with_link(Link("sorted"))
         if unscored:
@@ -180,6 +180,19 @@ class Runner:
             return None
         trees = fold.trees.having(fold.trees.recipe.with_rate_times(1 / divisor))
         return training.adopted(trees, fresh, len(rows.y))
+
+
+def _in_users_units(run: Run, recipe: Recipe, y: Array) -> Run:
+    (factor, constant), old = recipe.to_users_margins, run.recording
+    margins, scoring = [factor * each.astype(float) + constant for each in old.margins], old.scoring
+    if (loss := recipe.loss) != recipe.loss_as_trained and loss is not None:
+
+        def told(trees: Trees) -> Trees:
+            objective = replace(trees.recipe.objective, loss=loss)
+            return trees.having(objective=objective, loss=trees.recipe.loss and loss)
+
+        run, scoring = run.with_trees(told), replace(scoring, loss=loss, metric=None)
+    return Run(old.with_rows(margins, replace(old.targets, y=y), scoring=scoring), run.paths)
 
 
 def _side_by_side(runs: list[Run], recipe: Recipe, valid: Rows) -> Run:

@@ -35,7 +35,8 @@ def evidence(
 ) -> Iterator[Evidence]:
     outputs, width = leaves.values.shape[1:]
     shifts, stored = np.arange(outputs)[:, None] * width, leaves.sums
-    slopes = Slopes(scoring, rows.targets, np.full(outputs, np.ptp(leaves.values[0]) + 1e-9))
+    spread = np.ptp(leaves.values[0].take(rows.numbers[0] + shifts), axis=1).max() or 1e-9
+    slopes = Slopes(scoring, rows.targets, np.full(outputs, spread))
     margins = rows.offset + leaves.intercept[:, None]
     weights = scoring.loss.row_weights(rows.targets)
     for step, numbers in enumerate(rows.numbers):

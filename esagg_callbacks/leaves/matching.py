@@ -27,7 +27,8 @@ def mismatch(
 ) -> Literal["masses", "steps"] | None:
     """What the rows fail to add up to, in the rounds from `first` on."""
     recipe, loss = trees.recipe, scoring.loss
-    y = (rows.targets.y - recipe.centre).astype(np.float32).astype(float) + recipe.centre
+    held = ((rows.targets.y - recipe.centre) / recipe.unit).astype(np.float32)
+    y = held.astype(float) * recipe.unit + recipe.centre
     rounds = [each for each in rounds_to_check(trees, first) if each < (recipe.intact or np.inf)]
     rows = rows._replace(targets=replace(rows.targets, y=y))  # as the frameworks hold them
     if not leaves.sums.any() or not (found := list(evidence(leaves, rows, scoring, rounds))):

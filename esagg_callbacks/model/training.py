@@ -22,10 +22,14 @@ def runs_of(recipe: Recipe) -> list[Recipe]:
 
 def as_trained(recipe: Recipe, rows: Rows, output: int = 0) -> Rows:
     """The rows as the framework is to see them, in the run for that output."""
-    y, offset = rows.y - recipe.centre if recipe.centre else rows.y, rows.offset
+    (factor, constant), y, offset = recipe.to_users_margins, rows.y, rows.offset
+    if (factor, constant) != (1, 0):
+        y = (y - recipe.centre) / recipe.unit
     if recipe.lift is not None:
         shape = (len(y), recipe.outputs) if recipe.outputs > 1 else (len(y),)
         offset = recipe.lift + (np.zeros(shape) if offset is None else offset)
+    if offset is not None and factor != 1:
+        offset = offset / factor
     if recipe.outputs == 1 and recipe.objective.task != "survival":
         y, offset = (each[:, output] if np.ndim(each) > 1 else each for each in (y, offset))
     factors = recipe.class_factors(lambda: np.bincount(y.astype(int), minlength=recipe.outputs))
@@ -35,10 +39,12 @@ def as_trained(recipe: Recipe, rows: Rows, output: int = 0) -> Rows:
 
 def restored(trees: Trees, recipe: Recipe) -> Trees:
     """In the user's terms again, after training on rows `as_trained`."""
-    if recipe.lift is None and not recipe.centre:
+    factor, constant = recipe.to_users_margins
+    if recipe.lift is None and (factor, constant) == (1, 0):
         return trees
-    trees = trees.lifted(recipe.centre + (recipe.lift or 0.0), recipe.needs_offset)
-    return trees.having(centre=recipe.centre, lift=recipe.lift)
+    trees = trees if factor == 1 else trees.in_units(factor).with_threads(trees.threads)
+    trees = trees.lifted(constant + (recipe.lift or 0.0), recipe.needs_offset)
+    return trees.having(centre=recipe.centre, unit=recipe.unit, lift=recipe.lift)
 
 
 def joined(parts: list[Trees], recipe: Recipe) -> Trees:

@@ -91,6 +91,7 @@ def _ground(source: Source, options: Options) -> Ground:
     reach = max(_REACH * best_round + _REACH_BEYOND, source.member.n_rounds)
     leaves = trees.leaves(rounds := min(reach, trees.n_rounds, options.max_rounds or reach))
     margins = first.margins[best] - (0 if offset is None else offset)
+    rounding = 8 * np.finfo(first.margins[best].dtype).eps
     margins = margins.reshape(len(margins), -1).astype(float)
     centre, inherited = margins.mean(axis=0), min(trees.recipe.inherited, rounds - 1)
     return Ground(
@@ -98,7 +99,7 @@ def _ground(source: Source, options: Options) -> Ground:
         inherited * leaves.steps_per_round,
         first.scoring,
         leaves.intercept if inherited else centre,
-        np.maximum(margins.std(axis=0), 1e-6 * np.abs(centre) + 1e-100),
+        np.maximum(margins.std(axis=0), rounding * np.abs(centre) + 1e-100),
         (best_round - inherited) * leaves.steps_per_round,
         haste_for(len(source.train.targets)),
         trees.threads,

@@ -99,6 +99,10 @@ class Trees(Reader, ABC):
         """Trees in the model that `scaled` makes of the first `rounds`."""
         return rounds * self.recipe.outputs
 
+    def in_units(self: T, factor: float) -> T:
+        """With all of its margin multiplied, any intercept included."""
+        return self.scaled(np.full(self.n_rounds, factor))
+
     def trained_metric(self) -> Metric | None:
         """The metric that the user gave the framework, unless it is the objective's own."""
         return None

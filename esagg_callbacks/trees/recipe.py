@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -42,6 +43,7 @@ class Recipe:
     monotone: Sequence[int] = ()  # for each column, if any is constrained
     schedules: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # parameters, by round
     centre: float = 0.0  # taken off the labels, which the frameworks hold as float32
+    unit: float = 1.0  # by which the labels were then divided, for penalties assume one
     lift: float | None = None  # added to the offsets, with which no framework starts from the mean
     rounds: int | None = None  # at most
     n_rows: int | None = None
@@ -67,6 +69,19 @@ class Recipe:
     def levels(self) -> tuple[float, ...]:
         """The parameters of its loss: quantiles, a threshold or a power."""
         return self.loss.parameters if self.loss else ()
+
+    @property
+    def to_users_margins(self) -> tuple[float, float]:
+        """The factor on the margins of training, and then the constant, that undo those two."""
+        is_log = (self.loss.link if self.loss else self.objective.link.name) == "exp"
+        return (1.0, math.log(self.unit)) if is_log else (self.unit, self.centre)
+
+    @property
+    def loss_as_trained(self) -> Loss | None:
+        """Of the losses that a preset takes, only Huber's has a parameter in the labels' units."""
+        if self.loss is None or self.loss.name != "huber":
+            return self.loss
+        return replace(self.loss, parameters=(self.levels[0] / self.unit,))
 
     def knowing(self, **facts: Any) -> Recipe:
         return replace(self, unknown=self.unknown - facts.keys(), **facts)

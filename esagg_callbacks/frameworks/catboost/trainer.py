@@ -60,7 +60,8 @@ def planned(member: Recipe, seed: int) -> Recipe:
     params.setdefault("loss_function", params.pop("objective", _BY_TASK[member.objective.task]))
     if name:
         several = "Multi" * (len(member.levels) > 1)
-        params["loss_function"] = several + _OBJECTIVES[name] + ",".join(map(repr, member.levels))
+        levels = getattr(member.loss_as_trained, "parameters", ())
+        params["loss_function"] = several + _OBJECTIVES[name] + ",".join(map(repr, levels))
     stated = [params.pop(alias) for alias in _ROUND_ALIASES if alias in params]
     # Left automatic, the rate follows the rounds, and a refit would not match its taper.
     params["learning_rate"] = params.pop("eta", params.get("learning_rate", 0.1))

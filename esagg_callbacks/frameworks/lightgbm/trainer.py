@@ -63,7 +63,7 @@ def planned(member: Recipe, seed: int) -> Recipe:
     if member.classes is not None or (loss is not None and loss.link == "exp"):
         job["max_delta_step"] = 3  # without a cap, leaves of nearly pure nodes grow without bound
     if loss is not None and loss.name == "huber":
-        member = replace(member, function=partial(_huber, member.levels[0]))
+        member = replace(member, function=partial(_huber, member.levels[0] / member.unit))
     return member.with_parameters(**job)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,15 @@ def scale(model: Document, factors: Array) -> None:
     by_tree = factors.reshape(len(factors), -1) * np.ones(count // len(factors))
     model["trees"][:] = map(scaled_tree, model["trees"], by_tree.ravel().tolist())
     model["gbtree_model_param"]["num_trees"] = str(count)
+
+
+def scale_intercept(document: Document, factor: float) -> None:
+    """Under an identity link. It is one number, or a list of them."""
+    params = document["learner"]["learner_model_param"]
+    numbers = re.compile(r"[^\[\],]+")
+    params["base_score"] = numbers.sub(
+        lambda n: f"{float(n[0]) * factor:.8E}", params["base_score"]
+    )
 
 
 def with_trees(document: Document, trees: list[Tree]) -> Document:

@@ -17,6 +17,7 @@ from .capture import COLUMN_SAMPLING
 from .library import xgb
 from .scoring import matrix_of
 
+_FAR = 100  # spreads between the labels and 0, beyond which float32 begins to blur them
 _OBJECTIVES = {
     "squared_error": "reg:squarederror",
     "absolute_error": "reg:absoluteerror",
@@ -35,7 +36,7 @@ def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
 
 def planned(member: Recipe, seed: int) -> Recipe:
     name, wrapper = member.loss and member.loss.name, member.wrapper
-    if member.centre:
+    if abs(member.centre) > _FAR * member.unit:
         raise UnsupportedError("it adds up its trees in float32")
     if name and name not in _OBJECTIVES:
         raise UnsupportedError(f"it has no objective {name!r}")

@@ -269,6 +269,12 @@ class XGBoostTrees(Trees):
         document.scale(document.forest(model), factors)
         return self._from_document(model)
 
+    def in_units(self, factor: float) -> XGBoostTrees:
+        model = self._document()
+        document.scale(document.forest(model), np.full(self.n_rounds, factor))
+        document.scale_intercept(model, factor)
+        return self._from_document(model)
+
     @cached_property
     def _intercept(self) -> Array:
         """On the scale of the margins. An offset takes its place."""
