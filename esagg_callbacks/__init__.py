@@ -75,7 +75,10 @@ _HOMES = {
     "frameworks.catboost.hooks": "CatBoostCallback",
     "frameworks.lightgbm.hooks": "LightGBMCallback",
     "frameworks.xgboost.hooks": "XGBoostCallback",
-    # Not in __all__, since it needs XGBoost. Pickles of `to_sklearn()` may name it.
+    # Not in __all__, since each needs its framework. Pickles of `to_sklearn()` may name them.
+    "frameworks.catboost.quantiles": "SortedCatBoostRegressor",
+    "frameworks.lightgbm.quantiles": "SortedLGBMRegressor",
+    "frameworks.xgboost.quantiles": "SortedXGBRegressor",
     "frameworks.xgboost.labelled": "LabelledXGBClassifier",
     "model.booster": "AggregatedBooster",
     "operations.aggregating": "aggregate",

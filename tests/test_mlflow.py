@@ -132,6 +132,26 @@ joblib.dump(logged, "logged"), joblib.dump(expected, "expected")
     assert not loaded_afresh(run, tmp_path)
 
 
+def test_autolog_ends_on_the_metrics_of_the_model_that_it_logs(run):
+    run(
+        START
+        + """
+quiet = {"log_models": False, "log_datasets": False, "silent": True}
+mlflow.lightgbm.autolog(**quiet), mlflow.xgboost.autolog(importance_types=[], **quiet)
+data = make_data()
+for name, key in ("lightgbm", "metric"), ("xgboost", "eval_metric"):
+    for in_place in False, True:
+        options = {"in_place": in_place, "stop": esagg.Patience(10)}
+        booster = train(name, data, {key: ["rmse", "mae"]}, 100, **options).booster
+        errors = margins(booster, data.valid.X, booster.best_iteration + (name == "xgboost"))
+        errors = errors - data.valid.y
+        shown = mlflow.last_active_run().data.metrics
+        assert_close(shown["valid-rmse"], np.sqrt(np.mean(errors**2)))
+        assert_close(shown.get("valid-mae", shown.get("valid-l1")), np.abs(errors).mean())
+"""
+    )
+
+
 def test_models_and_estimators_load_in_the_default_format(run, tmp_path):
     run(
         START

@@ -15,7 +15,7 @@ from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int,
 from ..core.docstrings import documented
 from ..core.loss.scoring import CLASSIFICATION
 from ..core.options import Blend, Options
-from ..exceptions import MissingRowsError, UnsupportedError, public
+from ..exceptions import MissingRowsError, UnsupportedError, public, warn
 from ..recording.public import Recording
 from ..reporting.comparison import Weighted
 from ..reporting.report import Report
@@ -34,6 +34,14 @@ from .run import Run
 NOT_RECORDED = (
     "needs the recorded validation margins, which this model lacks: they are not kept by saving, "
     "pickling, online=True, distill, refit, Dask or given weights."
+)
+_UNSORTED = (
+    "The native model does not sort its quantiles as predict does, so they may cross. Apply "
+    "np.sort(predictions, axis=1), or use to_sklearn()."
+)
+_UNLINKED = (
+    "The native model of a custom objective gives margins, without the {} link that predict "
+    "applies. Apply that yourself, or use to_sklearn()."
 )
 
 
@@ -287,13 +295,17 @@ class AggregatedBooster:
 
         Returns
         -------
-        An `lgb.Booster`, an `xgb.Booster` or a CatBoost model.
+        An `lgb.Booster`, an `xgb.Booster` or a CatBoost model. A warning names any last step of
+        `predict` that it cannot take, such as sorting several quantiles.
 
         Examples
         --------
         >>> native = model.to_native().save_model("model.txt")
         """
         trees = self._folded()
+        if not trees.exports_its_link():
+            link = trees.recipe.objective.link.name
+            warn(_UNSORTED if link == "sorted" else _UNLINKED.format(link))
         return trees.export(trees.recipe.note(trees.n_rounds))
 
     def to_sklearn(self) -> Any:

@@ -120,6 +120,11 @@ class Trees(Reader, ABC):
         margins = next(self.cumulative(self.prepare(X, offset), [self.n_rounds]))
         return margins if raw else self.recipe.objective.link(margins)
 
+    def exports_its_link(self) -> bool:
+        """Whether the model from `export` turns margins into predictions as this one does."""
+        name, link = self.recipe.objective.name, self.recipe.objective.link.name
+        return link == "identity" or (name != "custom" and link != "sorted")
+
     def join(self: T, others: Sequence[T], shares: Array) -> T:
         """One model for the weighted mean of scaled models, this one first, or a ValueError."""
         raise UnsupportedError(f"{self.framework} cannot add up models")

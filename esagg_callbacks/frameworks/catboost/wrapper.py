@@ -52,6 +52,8 @@ def wrapper_of(trees: CatBoostTrees) -> Any:
     if labels is not None and repr(np.asarray(model.classes_).tolist()) != repr(labels.tolist()):
         _name_classes(model, labels)
     kind = catboost.CatBoostRanker if recipe.objective.task == "ranking" else type(model)
+    if recipe.objective.link.name == "sorted":
+        from .quantiles import SortedCatBoostRegressor as kind
     params = _parameters(trees) | pool_arguments(recipe.schema)
     if recipe.objective.name == "custom":  # a regressor takes its link from this
         params["loss_function"] = "Poisson" if recipe.objective.link.name == "exp" else None

@@ -25,6 +25,7 @@ from ...trees import Prefix, Recipe, Trees
 from ...trees.protocol import checked_link
 from ...trees.tables import as_table
 from . import scoring
+from .autolog import Autologger
 from .capture import Call, cached_scores, contents_of
 from .datasets import check_validation_set, dataset_features
 from .fold import LiveFold
@@ -92,11 +93,14 @@ class LightGBMCallback(LiveCallback):
         return bool(stopping)
 
     def _end(self, env: Any, stop: Any) -> NoReturn:
+        autologger = self._autologger  # which finishing forgets
         if self.in_place and (blend := self._final_blend()):
             trees, mark = blend
             text = trees.text.marked(mark).noted(trees.recipe.note(trees.n_rounds))
             env.model.model_from_string(str(text))
             stop.best_iteration = trees.n_rounds - 1
+            if autologger is not None:
+                autologger.end_on(self.aggregate(), env.evaluation_result_list)
         raise stop
 
     def _ending_in_place(self, callback: Any, env: Any) -> None:
@@ -144,6 +148,7 @@ class LightGBMCallback(LiveCallback):
         self._stoppers: list[Any] = [each for each in call.callbacks if isinstance(each, stopper)]
         self._strangers = any(type(each) not in own for each in call.callbacks if each is not self)
         self._cuts = call.cuts
+        self._autologger = Autologger.of(call, self._name, sets[0], valid, self._link, outline)
         self._require_in_place(is_cv, bool(self._stoppers))
         if self.in_place and not self._cuts:
             raise UnsupportedError(

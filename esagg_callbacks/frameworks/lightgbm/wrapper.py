@@ -63,6 +63,8 @@ def wrapper_of(trees: LightGBMTrees) -> Any:
     objective = trees.text.header.get("objective", "regression").split()[0]
     kind = lgb.LGBMRanker if recipe.objective.task == "ranking" else lgb.LGBMRegressor
     kind = kind if recipe.classes is None else lgb.LGBMClassifier
+    if recipe.objective.link.name == "sorted":
+        from .quantiles import SortedLGBMRegressor as kind
     params = _parameters(recipe) | {"objective": objective, "verbose": -1}
     if objective.startswith("multiclass"):  # the wrapper counts the classes only from three
         params["num_class"] = recipe.outputs

@@ -25,6 +25,7 @@ from ...exceptions import UnsupportedError, public
 from ...trees import Prefix, Trees
 from ...trees.protocol import checked_link
 from . import scoring
+from .autolog import Autologger
 from .boosters import predicted
 from .capture import (
     contents_of,
@@ -102,10 +103,14 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
                 self._step()  # a stopper listed before us hid the last round
             if (self._patience is not None or self.in_place) and self._stopper is None:
                 self._name_best_round()
+            # Finishing forgets the run.
+            logger, log, names_best = self._autologger, self._evals_log, self._stopper is None
             if self.in_place:
                 model = self._blend_of(model)
             else:
                 self._finish()
+            if logger and names_best and model.attr("best_iteration") is not None:
+                logger.end_on(model, log)
         self._owner = None
         return model
 
@@ -138,6 +143,7 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
         call = running_call(is_cv)
         stoppers = (c for c in call["callbacks"] if isinstance(c, xgb.callback.EarlyStopping))
         self._stopper, train = next(stoppers, None), call["dtrain"]
+        self._autologger = None if is_cv else Autologger.of(call)
         self._require_in_place(is_cv, self._stopper is not None)
         if is_cv:
             self._folds = [(fold.bst, fold.dtest) for fold in model.cvfolds]

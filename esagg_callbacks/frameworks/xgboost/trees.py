@@ -304,6 +304,9 @@ class XGBoostTrees(Trees):
             document.extend(first, forest)
         return self._from_document(models[0])
 
+    def exports_its_link(self) -> bool:
+        return self.recipe.objective.link == scoring.objective_of(self._config).link
+
     def applying_link(self) -> XGBoostTrees:
         """The same margins, in a model that turns them into predictions as we do."""
         link, own = self.recipe.objective.link.name, scoring.objective_of(self._config)

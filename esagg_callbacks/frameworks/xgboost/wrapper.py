@@ -44,6 +44,8 @@ def wrapper_of(trees: XGBoostTrees) -> Any:
         from .labelled import LabelledXGBClassifier as kind
     elif recipe.classes is not None:
         kind = xgb.XGBClassifier
+    elif recipe.objective.link.name == "sorted" and not trees.exports_its_link():
+        from .quantiles import SortedXGBRegressor as kind
     params = _parameters(recipe, kind().get_params())
     own = {"n_estimators": trees.n_rounds, "n_jobs": trees.threads, "missing": trees.missing}
     wrapper = kind(**own, **params)
