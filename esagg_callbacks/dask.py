@@ -31,8 +31,8 @@ distributed = import_extra("distributed", "dask")
 __all__ = ["aggregate", "predict"]
 
 
-def _make_rows(trees: Trees, *columns: Any) -> Partition:
-    return Partition(trees, Rows(*columns), False)
+def _make_rows(trees: Trees, memory_limit: int, *columns: Any) -> Partition:
+    return Partition(trees, Rows(*columns), memory_limit, False)
 
 
 def _record(rows: Partition, rounds: list[int]) -> tuple[list[Array], Targets]:
@@ -59,7 +59,7 @@ class ClusterRows(Partition):
     def __init__(
         self, trees: Trees, client: Any, futures: Sequence[Any], lengths: list[int]
     ) -> None:
-        super().__init__(trees, Rows(None), False)
+        super().__init__(trees, Rows(None), is_whole=False)
         self._client, self._futures, self._lengths = client, futures, lengths
         self._counted = False
 
@@ -224,7 +224,8 @@ def aggregate(
     named = {"y_valid": y_valid, "sample_weight": sample_weight, "offset": offset}
     columns = [_aligned(name, values, lengths, compute) for name, values in named.items()]
     rows = [row for length, *row in zip(lengths, features, *columns, strict=True) if length]
-    futures = client.compute([dask.delayed(_make_rows)(sent, *row) for row in rows])
+    make = partial(dask.delayed(_make_rows), sent, options.memory_limit)
+    futures = client.compute([make(*row) for row in rows])
     spread = ClusterRows(trees, client, futures, lengths)
     return from_run(replay(spread, options, (X_test, test_offset)), options)
 

@@ -2,7 +2,10 @@
 
 import inspect
 import sysconfig
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,8 +53,34 @@ class AggregationWarning(UserWarning):
     """The result is usable, but not as good as it could be."""
 
 
+class _Said(threading.local):
+    messages: set[str] | None = None
+
+
+_SAID = _Said()
+
+
+def said_so_far() -> set[str] | None:
+    return _SAID.messages
+
+
+@contextmanager
+def each_warning_once(said: set[str] | None = None) -> Iterator[None]:
+    """Within one call of ours, whose threads are each given what it has `said_so_far`."""
+    before = _SAID.messages
+    _SAID.messages = next(each for each in (said, before, set()) if each is not None)
+    try:
+        yield
+    finally:
+        _SAID.messages = before
+
+
 def warn(message: str) -> None:
     """Point at the user's line, however many frames of ours and of a framework lie between."""
+    if (said := _SAID.messages) is not None:
+        if message in said:
+            return
+        said.add(message)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_back is not None:
         name = frame.f_code.co_filename

@@ -34,7 +34,6 @@ _UNUSED = (
     "distributed training, use esagg_callbacks.dask.aggregate."
 )
 _LOGGER = logging.getLogger("esagg_callbacks")
-_ROWS = {"valid", "X_test", "test_offset"}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -199,9 +198,10 @@ class Callback(ABC):
                 summary = summarise(self.recorded_run(), self.weighting, self._history())
             except ValueError as error:  # which must not keep the user's model from being pickled
                 summary = {"failure": str(error), "history": []}
-        for name in _ROWS & arguments.keys():  # a framework's own containers cannot be pickled
-            if summary is not None or framework_of(arguments[name]):
-                arguments[name] = None
+        arguments |= {"X_test": None, "test_offset": None}
+        # An unused callback may be on its way to a worker, which needs its validation rows.
+        if "valid" in arguments and (summary is not None or framework_of(arguments["valid"])):
+            arguments["valid"] = None
         return {"version": VERSION, "arguments": arguments, "summary": summary}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

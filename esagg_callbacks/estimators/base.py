@@ -21,6 +21,7 @@ from ..core.loss import LossLike, MetricLike, Objective
 from ..core.loss.targets import plain_labels
 from ..core.options import Options
 from ..core.weights.rules import Weighting
+from ..exceptions import each_warning_once
 from ..model.booster import AggregatedBooster
 from ..trees import Recipe, Schema, Table
 from ..trees.tables import as_table
@@ -130,6 +131,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
     def _class_weights(self, labels: Array | None, y: Array) -> Array | None:
         return None
 
+    @each_warning_once()
     def fit(
         self: E,
         X: Features,

@@ -21,6 +21,7 @@ from .copies import originals
 
 # Spare folds: where "best" is left to itself, it trains more than the one holdout on few rows.
 SPARE_FOLDS = 5  # the first of them is the default holdout
+_LARGEST_LABEL = float(np.finfo(np.float32).max)
 _FEW_ROWS = range(50, 2001)  # one holdout of these is too small to weigh many members
 
 
@@ -30,6 +31,8 @@ def labelled_part(
     count, y = X.shape[0], make_targets(y, classes=labels).y
     if y.shape != (count,):
         raise ValueError(f"X has {count} rows, but y has shape {y.shape}.")
+    if np.abs(y).max() > _LARGEST_LABEL:
+        raise ValueError(f"y holds {np.abs(y).max():g}, which is too large for the frameworks.")
     weight = np.ones(count) if sample_weight is None else flat_column(sample_weight).astype(float)
     if weight.shape != (count,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but there are {count} rows.")
@@ -102,6 +105,8 @@ class Data:
             return splits.with_every_class(part, self.classes)
 
         self.splits = [Split(for_training(train), valid) for train, valid in splits.usable(found)]
+        if not preset and len(self.splits[-1].train.y) < 2:
+            raise ValueError(f"n_samples={len(y)} leaves a member only one row to train on.")
         if cv is not None:
             self.fold_rows = FoldRows([valid.X for _, valid in self.splits], len(y))
         self.everything = for_training(Rows.joined(self.parts))

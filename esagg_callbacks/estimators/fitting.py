@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,12 +13,14 @@ from tqdm.auto import tqdm
 
 from ..core.checkpoints.folds import fold_shares
 from ..core.options import Options
+from ..exceptions import each_warning_once, said_so_far
 from ..model.booster import AggregatedBooster, Origin, assemble, from_run
 from ..model.file import Contents
 from ..model.member import Member
 from ..model.run import Run
 from ..operations.combining import join_runs
 from ..trees import Recipe, Trees
+from ..trees.trainer import NothingToLearnError
 from .data import Data
 from .members import Runner, Trained
 from .portfolio import Portfolio
@@ -31,8 +34,21 @@ def _train_in_time(
 ) -> Trained | None:
     if not required and time.time() > deadline:
         return None
-    trained = runner.train(recipe, threads, deadline)
-    return runner.followed(trained, threads) if follow else trained
+    with _unless_untrainable(recipe):
+        trained = runner.train(recipe, threads, deadline)
+        return runner.followed(trained, threads) if follow else trained
+    return None
+
+
+def _followed(runner: Runner, trained: Trained, threads: int) -> Trained | None:
+    with _unless_untrainable(trained.recipe):
+        return runner.followed(trained, threads)
+    return None
+
+
+def _unless_untrainable(recipe: Recipe) -> suppress:
+    """A preset does without a member that cannot train on these rows."""
+    return suppress(NothingToLearnError) if recipe.wrapper is None else suppress()
 
 
 def _joined(runs: list[Run]) -> Run:
@@ -74,11 +90,14 @@ def fit_portfolio(
     follow = len(data.splits) > 1 and not data.has_spare_folds
     tasks = [(*pair, training_deadline, k == 0, follow) for k, pair in enumerate(pairs)]
     results = in_parallel(_train_in_time, tasks, "Training")
+    if not any(results):  # the one member that time allowed was such a one
+        results[1] = _train_in_time(*pairs[1], training_deadline, True, follow, 1)
     trained = [(runner, each) for (runner, _), each in zip(pairs, results, strict=True) if each]
     rounds = np.mean([each.run.recording.rounds[-1] for _, each in trained])
     if data.has_spare_folds and rounds <= MOST_ROUNDS_FOR_FOLDS:
-        results = in_parallel(Runner.followed, trained, "Other folds")
-        trained = [(runner, each) for (runner, _), each in zip(trained, results, strict=True)]
+        results = in_parallel(_followed, trained, "Other folds")
+        runners = (runner for runner, _ in trained)
+        trained = [(runner, each) for runner, each in zip(runners, results, strict=True) if each]
     run = _joined([each.run for _, each in trained])
     run = Run(run.recording.having(fold_rows=data.fold_rows), run.paths)
     validated = from_run(run, options, weights := options.weights(run.recording))
@@ -128,6 +147,11 @@ def with_facts(
     return assemble(model.contents()._replace(members=members), origin)
 
 
+def _quietly(said: set[str] | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    with each_warning_once(said):
+        return function(*arguments)
+
+
 def _in_parallel(
     n_jobs: int | None,
     verbose: bool,
@@ -140,7 +164,8 @@ def _in_parallel(
     cores = joblib.effective_n_jobs(n_jobs)
     local = getattr(joblib.parallel.get_active_backend()[0], "client", None) is None
     threads = max(min(cores, joblib.cpu_count()) // max(len(tasks), 1), 1) if local else 1
-    calls = (joblib.delayed(function)(*task, threads) for task in tasks)
+    said = said_so_far()
+    calls = (joblib.delayed(_quietly)(said, function, *task, threads) for task in tasks)
     # Dask's backend cannot hand over results one by one.
     return_as = "generator" if local and verbose else "list"
     try:

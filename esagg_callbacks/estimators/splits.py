@@ -72,6 +72,8 @@ def at_random(
     if len(units) < 2:
         raise ValueError("Validation needs at least 2 rows whose sample_weight is not zero.")
     units = units[np.lexsort((rows.sample_weight[units], rows.y[units], keys[units]))]
+    if len(units) < (folds or 0):
+        raise ValueError(f"cv={folds} needs as many different rows, got n_samples={len(units)}.")
     y = rows.y[units]
     if folds is None:
         held_out = [_holdout(y, fraction, seed)]

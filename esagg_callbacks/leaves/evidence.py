@@ -4,7 +4,7 @@ A tree stores sums over its rows: each leaf's mass, which is its curvature or it
 step. The rows must add up to the same, but for a factor and for the noise of any sampling.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..core.checks import Array
 from ..core.loss import Scoring
 from ..core.loss.slopes import Slopes
 from ..trees import Leaves, Trees
+from ..trees.hashing import row_blocks
 from .rows import LeafRows
 
 _TINY = 1e-300
@@ -32,24 +33,43 @@ class Evidence(NamedTuple):
 
 def evidence(
     leaves: Leaves[Trees], rows: LeafRows, scoring: Scoring, rounds: Container[int]
-) -> Iterator[Evidence]:
+) -> list[Evidence]:
     outputs, width = leaves.values.shape[1:]
-    shifts, stored = np.arange(outputs)[:, None] * width, leaves.sums
-    spread = np.ptp(leaves.values[0].take(rows.numbers[0] + shifts), axis=1).max() or 1e-9
-    slopes = Slopes(scoring, rows.targets, np.full(outputs, spread))
-    margins = rows.offset + leaves.intercept[:, None]
-    weights = scoring.loss.row_weights(rows.targets)
+    counts = np.array([np.bincount(each, minlength=width) for each in rows.numbers[0]])
+    level = (leaves.values[0] * counts).sum(axis=1, keepdims=True) / len(rows.targets)
+    reached = np.broadcast_to(counts > 0, (outputs, width))
+    spread = np.full(outputs, np.ptp((leaves.values[0] - level)[reached]) or 1e-9)
+    totals: dict[int, Array] = {}
+    for block in row_blocks(len(rows.targets), 8 * outputs) if scoring.rowwise else [slice(None)]:
+        slopes = Slopes(scoring, (part := rows.take(block)).targets, spread)
+        weights = scoring.loss.row_weights(part.targets)
+        for step, sums in _sums(leaves, part, slopes, weights, level, rounds):
+            totals[step] = totals.get(step, 0) + sums
+    with np.errstate(all="ignore"):
+        return [
+            _compared(step // leaves.steps_per_round, leaves.values[step], leaves.sums[:, step], s)
+            for step, s in totals.items()
+        ]
+
+
+def _sums(
+    leaves: Leaves[Trees],
+    rows: LeafRows,
+    slopes: Slopes,
+    weights: Array | None,
+    level: Array,  # of the first step, which may hold the intercept
+    rounds: Container[int],
+) -> Iterator[tuple[int, Array]]:
+    outputs, width = leaves.values.shape[1:]
+    shifts, margins = np.arange(outputs)[:, None] * width, rows.offset + leaves.intercept[:, None]
     for step, numbers in enumerate(rows.numbers):
         places, (round, later) = numbers + shifts, divmod(step, leaves.steps_per_round)
-        moves = leaves.values[step].take(places)
         if round in rounds and not later:
-            level = 0 if step else moves.mean(axis=1, keepdims=True)  # which may be the intercept
             with np.errstate(all="ignore"):
-                first, second = slopes(margins + level)
+                first, second = slopes(margins if step else margins + level)
                 parts = first, second, np.abs(first), 1.0 if weights is None else weights, 1.0
-                sums = [_by_leaf(each, places, width) for each in parts]
-                yield _compared(round, leaves.values[step], stored[:, step], sums)
-        margins = margins + moves
+                yield step, np.array([_by_leaf(each, places, width) for each in parts])
+        margins = margins + leaves.values[step].take(places)
 
 
 def _by_leaf(values: Array | float, places: Array, width: int) -> Array:
@@ -59,7 +79,7 @@ def _by_leaf(values: Array | float, places: Array, width: int) -> Array:
     return np.reshape(sums, (2, len(places), width))
 
 
-def _compared(round: int, values: Array, stored: Array, sums: Sequence[Array]) -> Evidence:
+def _compared(round: int, values: Array, stored: Array, sums: Array) -> Evidence:
     gradient, curvature, size, weight, count = sums
     # Frameworks and their releases differ in what they take for the curvature.
     masses = curvature, size, weight

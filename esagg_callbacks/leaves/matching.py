@@ -31,7 +31,7 @@ def mismatch(
     y = held.astype(float) * recipe.unit + recipe.centre
     rounds = [each for each in rounds_to_check(trees, first) if each < (recipe.intact or np.inf)]
     rows = rows._replace(targets=replace(rows.targets, y=y))  # as the frameworks hold them
-    if not leaves.sums.any() or not (found := list(evidence(leaves, rows, scoring, rounds))):
+    if not leaves.sums.any() or not (found := evidence(leaves, rows, scoring, rounds)):
         return None
     is_smooth = recipe.loss is not None and loss.has_derivatives(scoring.link)
     # Under a log link XGBoost, which keeps no counts, has a curvature of its own.

@@ -15,29 +15,34 @@ from ..core.loss.targets import join_targets
 from ..trees import Leaves, Reading, Trees
 from ..trees.hashing import row_hashes
 
-_LOOKUP_CELLS = 2**24  # rows times trees of one call, unless the rows themselves hold more
+# Rows times trees of one call, at least and at most, unless the rows themselves hold more.
+_LOOKUP_CELLS = 2**18, 2**24
+_LOOKUP_BYTES = 32  # for each, so that looking up takes a small part of the limit
 _BLOCK_CELLS = 2**16  # margins that stay in the cache during a step
 _FEWEST_ROWS = 100
 _SORTING_STEPS = 64
 
 
 def looked_up(
-    leaves: Leaves[Trees], data: Any, count: int, rows: Array | slice
+    leaves: Leaves[Trees], data: Any, count: int, rows: Array | slice, memory_limit: int
 ) -> Iterator[tuple[int, Array]]:
     """Leaf numbers of the chosen `rows` out of `count`, a few steps at a time."""
     per_round = leaves.steps_per_round
     rounds, trees = len(leaves.values) // per_round, per_round * leaves.depths.shape[1]
-    size = max(max(_LOOKUP_CELLS, data.cells) // (count * trees), 1)
+    cells = int(np.clip(memory_limit // _LOOKUP_BYTES, *_LOOKUP_CELLS))
+    size = max(max(cells, data.cells) // (count * trees), 1)
     for start in range(0, rounds, size):
         yield start * per_round, leaves.numbers(data, start, min(start + size, rounds), rows)
 
 
-def margins_of(leaves: Leaves[Trees], values: Array, data: Any, count: int) -> Array:
+def margins_of(
+    leaves: Leaves[Trees], values: Array, data: Any, count: int, memory_limit: int
+) -> Array:
     """What several sets of leaf values add up to, as (sets, rows, outputs)."""
     sets, _, outputs, width = values.shape
     total, shifts = np.zeros((outputs, count, sets)), np.arange(outputs)[:, None] * width
     tables = np.moveaxis(values, 0, -1).reshape(-1, outputs * width, sets)
-    for first, numbers in looked_up(leaves, data, count, slice(None)):
+    for first, numbers in looked_up(leaves, data, count, slice(None), memory_limit):
         for table, places in zip(tables[first:], numbers, strict=False):
             total += np.ascontiguousarray(table).take(places + shifts, axis=0, mode="clip")
     return total.transpose(2, 1, 0)
@@ -77,7 +82,7 @@ class LeafRows(NamedTuple):
         numbers = np.empty((steps, trees, ends[-1]), leaves.number_type)
         offset = np.zeros((1 if sets[0].offset is None else len(leaves.intercept), ends[-1]))
         for each, rows, start, stop in zip(sets, chosen, ends, ends[1:], strict=False):
-            for first, found in looked_up(leaves, each.data, len(each.targets), rows):
+            for first, found in looked_up(leaves, each.data, len(each.targets), rows, memory_limit):
                 numbers[first : first + len(found), :, start:stop] = found
             if each.offset is not None:
                 offset[:, start:stop] = each.offset[rows].T

@@ -20,8 +20,8 @@ _KEPT_CELLS = 2**26  # rows times trees whose leaf numbers may wait for a second
 class LeafSums:
     """Stands in for `Trees.cumulative` on one set of rows."""
 
-    def __init__(self, trees: Trees, data: Converted) -> None:
-        self._trees, self._data = trees, data
+    def __init__(self, trees: Trees, data: Converted, memory_limit: int) -> None:
+        self._trees, self._data, self._limit = trees, data, memory_limit
         self._kept: list[tuple[int, Array]] | None = None
 
     @cached_property
@@ -39,11 +39,13 @@ class LeafSums:
             return self._kept
         try:
             leaves, rows = self._leaves, len(self._first)
-            found = looked_up(leaves, self._data, rows, slice(None))
+            found = looked_up(leaves, self._data, rows, slice(None), self._limit)
             parts = chain([next(found)], found)
         except UnsupportedError:
             return None
-        if rows * leaves.depths[..., 0].size <= max(_KEPT_CELLS, self._data.cells):
+        if rows * leaves.depths[..., 0].size <= min(
+            max(_KEPT_CELLS, self._data.cells), self._limit // 4
+        ):
             self._kept = list(parts)
         return self._kept or parts
 

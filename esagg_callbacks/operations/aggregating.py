@@ -8,12 +8,14 @@ from ..core.docstrings import documented
 from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..core.weights.rules import Weighting
+from ..exceptions import each_warning_once
 from ..model.booster import AggregatedBooster, from_run
 from ..trees import Rows
 from ..trees.registry import trees_of
 from .replay import local_rows, replay
 
 
+@each_warning_once()
 @documented
 def aggregate(
     fitted: object,
@@ -56,5 +58,6 @@ def aggregate(
     options = Options.parse(
         weighting, start, max_rounds, blend, loss, metric, maximize, schedule, memory_limit
     )
-    rows = local_rows(trees_of(fitted), Rows(X_valid, y_valid, sample_weight, offset, group))
+    given = Rows(X_valid, y_valid, sample_weight, offset, group)
+    rows = local_rows(trees_of(fitted), given, options.memory_limit)
     return from_run(replay(rows, options, (X_test, test_offset)), options)

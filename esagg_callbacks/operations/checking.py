@@ -88,7 +88,7 @@ def grew_the_trees(rows: Reading[Trees]) -> bool:
             placed = LeafRows.of(leaves, [rows], MEMORY_LIMIT, 0)
         except ValueError:  # what cannot be compared is refused where that matters
             return False
-        found = list(evidence(leaves, placed, scoring, ROUNDS))
+        found = evidence(leaves, placed, scoring, ROUNDS)
         if not leaves.sums.any() or any(each.place_gap > EXACT for each in found):
             return False
     compared = placed.numbers[[each.round * leaves.steps_per_round for each in found], 0]

@@ -14,7 +14,7 @@ from ..core.docstrings import documented
 from ..core.loss import Loss, LossLike, Metric, MetricLike, Scoring
 from ..core.options import Blend, Options
 from ..core.weights.rules import Weighting
-from ..exceptions import MissingRowsError, UnsupportedError
+from ..exceptions import MissingRowsError, UnsupportedError, each_warning_once
 from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, from_run
 from ..model.file import Contents
 from ..model.run import Run
@@ -22,6 +22,7 @@ from ..recording.public import Recording
 from ..trees import Recipe
 
 
+@each_warning_once()
 @documented
 def combine(
     models: Iterable[AggregatedBooster],

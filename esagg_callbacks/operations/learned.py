@@ -16,6 +16,7 @@ from .checking import grew_the_trees
 FEATURES = View()
 KEPT_ROUNDS = 16  # of a view that is saved. A model that is cut shorter can no longer use it.
 _ROUNDS_AT_HAND = 64
+_LOOKUP_LIMIT = 2**24
 _VALIDATION = "The validation set"
 
 
@@ -43,10 +44,11 @@ def _leaf_marks(rows: Reading[Trees], view: View) -> Marks | None:
         return None
     try:
         leaves = rows.trees.leaves(view.rounds)
-        parts = [part for _, part in looked_up(leaves, rows.data, len(rows.targets), slice(None))]
+        found = looked_up(leaves, rows.data, len(rows.targets), slice(None), _LOOKUP_LIMIT)
+        parts = [part[:, :2].copy() for _, part in found]
     except UnsupportedError:
         return None
-    numbers = np.concatenate(parts)[:, :2]
+    numbers = np.concatenate(parts)
     if not view.leaf_values:
         return Marks.of([numbers.reshape(-1, numbers.shape[2]).T])
     values = np.frombuffer(view.leaf_values, "<f8").reshape(*numbers.shape[:2], -1)

@@ -10,6 +10,7 @@ from ..core.checks import Features
 from ..core.docstrings import documented
 from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Options
+from ..exceptions import each_warning_once
 from ..leaves.paths import second_path
 from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
@@ -18,6 +19,7 @@ from .settling import settle
 from .sources import held_by, sources_of, split_of
 
 
+@each_warning_once()
 @documented
 def refine(
     model: object,

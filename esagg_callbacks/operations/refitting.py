@@ -12,7 +12,7 @@ from ..core.docstrings import documented
 from ..core.loss import LossLike, MetricLike
 from ..core.options import MEMORY_LIMIT, Options
 from ..core.tuning import TUNED
-from ..exceptions import UnsupportedError, warn
+from ..exceptions import UnsupportedError, each_warning_once, warn
 from ..leaves.paths import second_path
 from ..model import training
 from ..model.booster import AggregatedBooster, Origin, assemble
@@ -40,6 +40,7 @@ def keep_validated(framework: str, reason: str) -> None:
     warn(f"A {framework} member {reason}, so the validated one is kept.")
 
 
+@each_warning_once()
 @documented
 def refit(
     model: object,

@@ -15,7 +15,7 @@ from ..core.checkpoints.stopping import Patience
 from ..core.checks import Array
 from ..core.loss import Link, Loss, Metric, Objective, Scoring
 from ..core.loss.parity import scoring_like
-from ..core.options import Options
+from ..core.options import MEMORY_LIMIT, Options
 from ..exceptions import FeatureError, warn
 from ..leaves.sums import LeafSums
 from ..model.run import Fold, Run
@@ -32,11 +32,12 @@ T = TypeVar("T")
 class Partition(Reading[Trees]):
     """Validation rows in this process. On a cluster there is one of these for each partition."""
 
+    memory_limit: int = MEMORY_LIMIT
     is_whole: bool = True
 
     @cached_property
     def _sums(self) -> LeafSums:
-        return LeafSums(self.trees, self.data)
+        return LeafSums(self.trees, self.data, self.memory_limit)
 
     def margins(self, rounds: Sequence[int]) -> Iterator[Array]:
         prefixes = [self.trees.prefix(round) for round in rounds]
@@ -133,11 +134,11 @@ def prepare_test(trees: Trees, X_test: Any, offset: Any) -> Any:
     return data
 
 
-def local_rows(trees: Trees, rows: Rows) -> Partition:
+def local_rows(trees: Trees, rows: Rows, memory_limit: int = MEMORY_LIMIT) -> Partition:
     trees = trees.adapted_to(rows.X)
     if rows.offset is not None or np.any(trees.carried(rows.X).offset):
         trees = trees.having(needs_offset=True)
-    return Partition(trees, rows)
+    return Partition(trees, rows, memory_limit)
 
 
 def replay(

@@ -113,7 +113,8 @@ def _walk(source: Source, path: Path, options: Options, learns_validation: bool)
     rows = LeafRows.of(leaves, sets, options.memory_limit, options.seed)
     rows = rows.after(leaves.values[: ground.inherited])
     steps, values = path(ground, rows.take(slice(rows.in_first_set)), None)
-    totals = margins_of(leaves, values, valid.data, len(valid.targets)) + leaves.intercept
+    totals = margins_of(leaves, values, valid.data, len(valid.targets), options.memory_limit)
+    totals += leaves.intercept
     margins = [flat_column(each) + (0 if valid.offset is None else valid.offset) for each in totals]
     rounds, kind = len(leaves.values) // leaves.steps_per_round, path.__name__.replace("_", " ")
     second = Recording.of(margins, steps, valid.targets, ground.scoring)

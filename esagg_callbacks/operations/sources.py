@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.checkpoints.base import Checkpoints
+from ..core.checkpoints.recorder import capacity_within
 from ..core.loss import Loss, Scoring
 from ..core.loss.slopes import require_slopes
 from ..core.options import Options
@@ -22,6 +23,7 @@ from .learned import having_learned, require_held_out
 from .replay import Partition, replay
 
 _TAPERED_CHECKPOINTS = 20
+_SLIGHT_BYTES = 2**20  # of checkpoints, which are kept whatever the limit
 
 
 class Source(NamedTuple):
@@ -87,8 +89,8 @@ def sources_of(
     sources, scoring = [], None  # the first member's serves all
     for original, (train, valid) in zip(members, readings, strict=True):
         trees = original.trees.having(train.trees.recipe, objective=original.trees.recipe.objective)
-        member = _with_checkpoints(original, trees)
-        margins = list(trees.staged(valid.data, member.prefixes))
+        member = _with_checkpoints(replace(original, trees=trees), _capacity(valid))
+        margins = list(member.trees.staged(valid.data, member.prefixes))
         scoring = scoring or _scoring(model, trees, train, valid, margins[0], options)
         first = Recording.of(margins, member.rounds, valid.targets, scoring)
         first, test = first.having(classes=model.recipe.labels), tests.get(id(original.prefixes[0]))
@@ -98,7 +100,7 @@ def sources_of(
 
 def _read(trees: Trees, split: Split, options: Options) -> tuple[Partition, Partition]:
     _require_free_leaves(trees)
-    train, valid = Partition(trees, split.train), Partition(trees, split.valid)
+    train, valid = (Partition(trees, rows, options.memory_limit) for rows in split)
     if any(np.any(each.rows.offset) for each in (train, valid)):
         train.trees = valid.trees = trees.having(needs_offset=True)
     for name, rows in {"train": train, "valid": valid}.items():
@@ -159,20 +161,29 @@ def _aggregated(valid: Partition, options: Options) -> AggregatedBooster:
     if (trees := valid.trees).blended:
         prefixes, weights = list(map(Prefix, trees.blended)), np.array([*trees.blended.values()])
         return assemble(Contents([Member(trees, prefixes, weights, is_tapered=True)]))
-    # `memory_limit` is for the leaf numbers, and `max_rounds` is applied to both paths alike.
+    # `max_rounds` is applied later, to both paths alike.
     start = min(trees.recipe.inherited, trees.n_rounds) or None
-    options = Options(start=start, loss=options.loss, metric=options.metric)
+    limit = max(options.memory_limit, _SLIGHT_BYTES)
+    options = Options(start=start, loss=options.loss, metric=options.metric, memory_limit=limit)
     if trees.rescales_rounds:  # its first rounds never were a model, but they may serve as one
-        valid = Partition(trees.scaled(np.ones(trees.n_rounds)), valid.given)
+        valid = Partition(trees.scaled(np.ones(trees.n_rounds)), valid.given, valid.memory_limit)
     return from_run(replay(valid, options, is_guarded=True), options)
 
 
-def _with_checkpoints(member: Member, trees: Trees) -> Member:
+def _capacity(valid: Partition) -> int:
+    """Of checkpoints on the validation rows."""
+    checkpoint_bytes = 8 * len(valid.targets) * valid.trees.recipe.outputs
+    return max(capacity_within(max(valid.memory_limit, _SLIGHT_BYTES), checkpoint_bytes), 3)
+
+
+def _with_checkpoints(member: Member, capacity: int) -> Member:
     """A tapered model has lost its checkpoints, but its first rounds may serve as some."""
-    if not member.is_tapered:
-        return replace(member, trees=trees)
-    rounds = np.unique(np.geomspace(1, member.n_rounds, _TAPERED_CHECKPOINTS).round().astype(int))
-    return Member(trees, list(map(Prefix, rounds.tolist())), member.share * (rounds == rounds[-1]))
+    if not member.is_tapered and len(member.prefixes) <= capacity + 2:
+        return member
+    count = min(_TAPERED_CHECKPOINTS, capacity)
+    rounds = np.unique(np.geomspace(1, member.n_rounds, count).round().astype(int))
+    prefixes = list(map(Prefix, rounds.tolist()))
+    return Member(member.tapered, prefixes, member.share * (rounds == rounds[-1]))
 
 
 def _scoring(

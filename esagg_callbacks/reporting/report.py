@@ -51,6 +51,16 @@ class Report:
         self._targets = join_targets([blend.recording.targets for blend in blends])
         self._test = None if y_test is None else self._test_targets(y_test, sample_weight, group)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The tables, and the validation margins for `plot`. Nothing of the test rows."""
+        for name in "comparison", "paths", "budgets", "diagnoses", "_title":
+            getattr(self, name)
+        blends = [
+            blend._replace(recording=blend.recording.having(tests=None), trees_used=None)
+            for blend in self._blends
+        ]
+        return vars(self) | {"_blends": blends, "_test": None}
+
     def _test_targets(self, y: Any, sample_weight: Any, group: Any) -> Targets:
         shapes = {(m := blend.recording.test_margins) and m[0].shape for blend in self._blends}
         first = self._blends[0].recording
@@ -192,14 +202,18 @@ class Report:
             ).tolist(),
         }
 
-    def _sections(self) -> list[str | ResultTable]:
+    @cached_property
+    def _title(self) -> str:
         direction = "higher" if self._scoring.sign < 0 else "lower"
         test = "" if self._test is None else f" and {len(self._test):,} test"
-        title = (
+        return (
             f"{self._scoring.metric_name} ({direction} is better), on {len(self._targets):,} "
             f"validation{test} rows"
         )
-        sized = ["Smaller models:", self.budgets] if self._blends[0].trees_used else []
+
+    def _sections(self) -> list[str | ResultTable]:
+        has_trees = self.comparison[0]["trees"] is not None
+        title, sized = self._title, ["Smaller models:", self.budgets] if has_trees else []
         paths = ["Paths:", self.paths] if len(self.paths) > 1 else []
         return [title, self.comparison, _NOTE, *paths, *sized, *self.diagnoses.values()]  # type: ignore[list-item]
 

@@ -70,8 +70,10 @@ class Marks:
     def labelled(self, y: Array) -> Labelled:
         with np.errstate(over="ignore"):
             labels = row_hashes(y.astype(np.float32).reshape(len(y), -1))  # as frameworks hold them
-        hashes = self.hashes * np.uint64(3) + labels
-        return Labelled(hashes ^ (hashes >> np.uint64(32)), self.sample, labels)
+        some_labels, hashes = labels[:: len(y) // _SAMPLE + 1].copy(), labels
+        hashes += self.hashes * np.uint64(3)
+        hashes ^= hashes >> np.uint64(32)
+        return Labelled(hashes, self.sample, some_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +82,22 @@ class Labelled:
 
     hashes: Array
     sample: Any
-    labels: Array
+    some_labels: Array
 
     @cached_property
-    def _counted(self) -> tuple[Array, Array]:
-        return np.unique(self.hashes, return_counts=True)
+    def _sorted(self) -> tuple[Array, float]:
+        hashes = np.sort(self.hashes)
+        differs = np.concatenate([[True], hashes[1:] != hashes[:-1], [True]])
+        return hashes[differs[:-1]], float(1 - np.mean(differs[:-1] & differs[1:]))
 
     @property
     def distinct(self) -> Array:
-        return self._counted[0]
+        return self._sorted[0]
 
     @property
     def twins(self) -> float:
         """The share of the rows that are equal to another."""
-        return float(1 - np.sum(self._counted[1] == 1) / len(self.hashes))
+        return self._sorted[1]
 
     @cached_property
     def natural_share(self) -> float:
@@ -103,8 +107,7 @@ class Labelled:
             sample = sample[:, np.unique(sample.indices)[:_SAMPLED_COLUMNS]].toarray()
         # Twins may have been dropped, so also ask how likely each row is, column by column.
         # A label may follow from the features, so only one that never recurs makes it unlikely.
-        labels = self.labels[:: rows // _SAMPLE + 1]
-        expected = np.full(len(sample), rows * np.mean(_others_alike(labels) > 0))
+        expected = np.full(len(sample), rows * np.mean(_others_alike(self.some_labels) > 0))
         for column in sample.T:
             if expected.max() < 1e-3:
                 break

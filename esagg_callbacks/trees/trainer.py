@@ -12,6 +12,10 @@ PREDICTING = ("predict", "predict_proba", "decision_function")
 MAX_ROUNDS = 2000
 
 
+class NothingToLearnError(ValueError):
+    """A framework refuses rows on which the others would predict a constant."""
+
+
 class Setup(NamedTuple):
     """What belongs to one run, and not to the model that it makes."""
 

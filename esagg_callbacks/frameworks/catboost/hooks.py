@@ -258,7 +258,7 @@ class CatBoostCallback(Callback):
             contents, pool = replace(given, X=X), X  # its own, whatever the order of its rows
         elif isinstance(X, catboost.Pool) and np.size(X.get_baseline()):
             contents = replace(contents, offset=None)
-        rows = local_rows(self._trained(fitted), contents)
+        rows = local_rows(self._trained(fitted), contents, self._options.memory_limit)
         rows.trees = rows.trees.having(learned=self._learned(rows))
         logged, rounds = None, rows.trees.n_rounds
         is_complete = len(self._scores) >= max(rounds, self._round) - self._facts["inherited"]

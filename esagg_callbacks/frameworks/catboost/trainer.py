@@ -12,7 +12,7 @@ from ...exceptions import UnsupportedError
 from ...trees import Recipe, Rows, Setup
 from ...trees.columns import Kind
 from ...trees.tables import is_pandas
-from ...trees.trainer import MAX_ROUNDS, PREDICTING, refuse_overrides
+from ...trees.trainer import MAX_ROUNDS, PREDICTING, NothingToLearnError, refuse_overrides
 from .features import ARGUMENTS, pool_arguments
 from .library import catboost
 
@@ -25,6 +25,11 @@ _OBJECTIVES = {
     "quantile": "Quantile:alpha=",
     "poisson": "Poisson",
     "tweedie": "Tweedie:variance_power=",
+}
+_NO_SPLIT = "no column varies among its training rows"
+_CAUSES = {
+    "All train targets are equal": "all of its training rows have the same label",
+    "All features are either constant": _NO_SPLIT,
 }
 _BY_TASK = {"regression": "RMSE", "binary": "Logloss", "multiclass": "MultiClass"}
 # What a student must keep: how columns are read, and which may be used.
@@ -124,4 +129,12 @@ def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:
     valid = setup.valid and pool(setup.valid)
     callbacks = setup.valid and [setup.make_callback(valid)]
     model = catboost.CatBoost(params)
-    return model.fit(pool(rows), eval_set=valid, callbacks=callbacks, init_model=setup.start)
+    try:
+        model.fit(pool(rows), eval_set=valid, callbacks=callbacks, init_model=setup.start)
+    except catboost.CatBoostError as error:
+        if cause := next((ours for theirs, ours in _CAUSES.items() if theirs in str(error)), None):
+            raise NothingToLearnError(f"CatBoost cannot train, since {cause}.") from None
+        raise
+    if model.get_tree_leaf_counts().max(initial=1) == 1:  # such a model cannot be edited
+        raise NothingToLearnError(f"CatBoost cannot train, since {_NO_SPLIT}.")
+    return model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -147,8 +148,11 @@ class CatBoostTrees(Trees):
             """A model of zero leaves predicts the baseline, so CatBoost can score any blend."""
             copy = X.slice(np.arange(len(t)))
             copy.set_baseline(margins[:, None])
-            values = silent.eval_metrics(copy, [name], ntree_end=1, thread_count=1)
-            return float(next(iter(values.values()))[0])
+            # Unlike `eval_metrics`, this leaves nothing in the working or the temporary folder.
+            with tempfile.TemporaryDirectory() as folder:
+                calcer = silent.create_metric_calcer([name], 0, 1, thread_count=1, tmp_dir=folder)
+                calcer.add(copy)
+                return float(calcer.eval_metrics().get_result(calcer.metric_descriptions()[0])[0])
 
         return replace(metric, function=evaluate, any_rows=False, source=None)
 
@@ -238,6 +242,9 @@ class CatBoostTrees(Trees):
         data = self.prepare(X, offset)
         margins = self._call(data.features) + (0 if offset is None else data.offset)
         return margins if raw else self.recipe.objective.link(margins)
+
+    def exports_its_link(self) -> bool:
+        return self.recipe.classes is not None or super().exports_its_link()
 
     def _cut(self, rounds: int) -> catboost.CatBoost:
         """A copy to write leaves into. Unused trees stay where they cannot be cut off."""

@@ -17,6 +17,7 @@ from ...core.loss import Loss, Metric, Targets
 from ...core.threads import in_another_thread
 from ...exceptions import UnsupportedError
 from ...trees import Converted, Leaves, Prefix, Recipe, Rows, Schema, Table, Trees, blend_mark
+from ...trees.hashing import row_blocks
 from ...trees.protocol import require_equal
 from ...trees.tables import as_table, dense, is_sparse
 from .blocks import MIN_ROWS, Blocks
@@ -268,15 +269,21 @@ class LightGBMTrees(Trees):
     def leaves(self, rounds: int) -> Leaves[Trees]:
         text = self.text.scaled(np.ones(rounds))
         shapes = list(map(read_tree, text.trees))
+        most_leaves = max(shape.root for shape in shapes)
 
         def look_up(data: Converted, start: int, stop: int) -> Array:
             # A few trees at a time stay in the processor's cache.
             size = max(_LOOKUP_TREES // self.recipe.outputs, data.features.shape[1] // 4, 1)
-            parts = []
-            for first in range(start, stop, size):
-                part = self._call_range(data, first, min(first + size, stop), pred_leaf=True)
-                parts.append(part.reshape(len(part), -1))
-            return np.hstack(parts)
+            outputs, count = self.recipe.outputs, data.features.shape[0]
+            found = np.empty((count, (stop - start) * outputs), np.min_scalar_type(most_leaves))
+            for rows in row_blocks(count, size * outputs):  # LightGBM takes 12 bytes for each
+                part = Converted(data.features[rows])
+                for first in range(start, stop, size):
+                    last = min(first + size, stop)
+                    columns = slice((first - start) * outputs, (last - start) * outputs)
+                    numbers = self._call_range(part, first, last, pred_leaf=True)
+                    found[rows, columns] = numbers.reshape(len(numbers), -1)
+            return found
 
         def build(values: Array) -> Trees:
             trees = map(write_tree, text.trees, shapes, values)
