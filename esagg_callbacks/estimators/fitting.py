@@ -48,7 +48,7 @@ def _followed(runner: Runner, trained: Trained, threads: int) -> Trained | None:
 
 def _unless_untrainable(recipe: Recipe) -> suppress:
     """A preset does without a member that cannot train on these rows."""
-    return suppress(NothingToLearnError) if recipe.wrapper is None else suppress()
+    return suppress(*[NothingToLearnError] * (recipe.wrapper is None))
 
 
 def _joined(runs: list[Run]) -> Run:

@@ -63,7 +63,7 @@ def upgrade_manifest(manifest: dict[str, Any], files: dict[str, bytes]) -> dict[
         trees = plugin_named(entry["framework"]).Trees.from_bytes(files[entry["file"]])
         if manifest["version"] == 1:
             entry = entry | {"schema": len(schemas)}
-            schemas.append(trees.recipe.schema.to_json() | {"labels": facts["labels"]})
+            schemas.append(trees.recipe.schema.to_json() | added | {"labels": facts["labels"]})
         loss = (saved := facts.get("loss")) and Loss.from_json(list(saved.values()))
         objective = Objective(facts["objective"], facts["task"], Link(**facts["link"]), loss)
         # Only a plain aggregate lists checkpoints without weight. Others may have new leaves.
@@ -149,7 +149,8 @@ def _estimator(state: dict[str, Any]) -> dict[str, Any]:
         schema = Schema(encoder.columns.count, encoder.columns.names, columns)
         saved = state["booster_"].__getstate__()
         manifest, files = archive.from_bytes(saved["content"], "model")
-        schemas = [schema.to_json() | {"labels": each["labels"]} for each in manifest["schemas"]]
+        labels = (Schema.from_json(each).labels for each in manifest["schemas"])
+        schemas = [replace(schema, labels=each).to_json() for each in labels]
         content = archive.to_bytes("model", manifest | {"schemas": schemas}, files)
         state["booster_"].__setstate__(saved | {"content": content})
     return state

@@ -323,7 +323,7 @@ def test_blocks_and_threads_do_not_change_the_result(framework, monkeypatch):
     model = train(framework, data, rounds=8).aggregate()
     expected = esagg.refit(model, *pairs(data), new_trees=False).predict(data.test.X)
     monkeypatch.setattr(leaf_rows, "_BLOCK_CELLS", 1000)
-    monkeypatch.setattr(leaf_rows, "_LOOKUP_CELLS", 30_000)
+    monkeypatch.setattr(leaf_rows, "_LOOKUP_CELLS", (30_000, 30_000))
     model.n_threads = 2
     assert_close(esagg.refit(model, *pairs(data), new_trees=False).predict(data.test.X), expected)
 

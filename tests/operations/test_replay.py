@@ -19,7 +19,7 @@ def test_every_round_comes_from_the_leaves(framework, task, in_blocks, monkeypat
     data = make_data(task, frame=True)
     booster = train(framework, data, rounds=25, callback=None).booster
     if in_blocks:
-        monkeypatch.setattr(leaf_rows, "_LOOKUP_CELLS", 1)
+        monkeypatch.setattr(leaf_rows, "_LOOKUP_CELLS", (1, 1))
         monkeypatch.setattr(leaf_sums, "_KEPT_CELLS", 1)
     model = esagg.aggregate(booster, data.valid.X, data.valid.y, schedule=range(1, 26))
     assert model.rounds.tolist() == list(range(1, 26))

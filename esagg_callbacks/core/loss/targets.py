@@ -185,7 +185,7 @@ def make_targets(
             bad &= ~np.isnan(labels)
         if bad.any():
             raise ValueError(
-                f"{bad.sum()} of the labels are missing (NaN) or infinite, the first in row "
+                f"{bad.sum()} of the labels are missing, NaN or infinite, the first in row "
                 f"{np.nonzero(bad)[0][0]}. Drop those rows."
             )
     if classes is not None and labels.ndim == 1:

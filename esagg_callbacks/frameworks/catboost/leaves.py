@@ -49,11 +49,11 @@ def read_weights(content: bytes) -> Array:
     return np.frombuffer(content, "<f8", number(at), at + 4)
 
 
-def write_trees(model: catboost.CatBoost, by_node: Array) -> None:
+def write_trees(model: catboost.CatBoost, by_node: Array, has_bias: bool) -> None:
     """Trees that have no values are left with zeros."""
     counts = model.get_tree_leaf_counts().astype(int)
     # SHAP would credit a constant in the leaves to the splits whose other side has no rows.
-    bias, by_node = by_node[0, : counts[0]].mean(axis=0), by_node.copy()
+    bias, by_node = has_bias * by_node[0, : counts[0]].mean(axis=0), by_node.copy()
     by_node[0] -= bias
     values = by_node[np.arange(by_node.shape[1]) < counts[: len(by_node), None]]
     model.set_leaf_values(np.pad(values, ((0, counts.sum() - len(values)), (0, 0))).ravel())

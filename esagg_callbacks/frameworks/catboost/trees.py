@@ -299,7 +299,8 @@ class CatBoostTrees(Trees):
             return np.asarray(self.native.calc_leaf_indexes(data.features, start, stop, threads))
 
         def build(values: Array) -> Trees:
-            write_trees(model := self._cut(len(values)), values)
+            # CatBoost's export to ONNX misplaces a classifier's bias.
+            write_trees(model := self._cut(len(values)), values, self.recipe.classes is None)
             return CatBoostTrees(serialized(model), self.recipe)
 
         shapes = read_trees(self.native, rounds, self.recipe.outputs)
