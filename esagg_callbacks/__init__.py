@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .frameworks.xgboost.hooks import XGBoostCallback
     from .model.booster import AggregatedBooster
     from .operations.aggregating import aggregate
+    from .operations.budgeting import compare_budgets
     from .operations.combining import average, combine
     from .operations.refining import refine
     from .operations.refitting import refit
@@ -62,6 +63,7 @@ __all__ = [
     "aggregate",
     "average",
     "combine",
+    "compare_budgets",
     "refine",
     "refit",
 ]
@@ -82,6 +84,7 @@ _HOMES = {
     "frameworks.xgboost.labelled": "LabelledXGBClassifier",
     "model.booster": "AggregatedBooster",
     "operations.aggregating": "aggregate",
+    "operations.budgeting": "compare_budgets",
     "operations.combining": "average combine",
     "operations.refining": "refine",
     "operations.refitting": "refit",

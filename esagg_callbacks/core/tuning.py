@@ -26,6 +26,25 @@ class Tuning:
     stretch: float = 0.5  # the rounds grow with the rows to this power
     preset_stretch: float = 0.8  # the same, for members whose validated runs were hasty
     onward: float = 1.7  # how much further a member goes that was still gaining at its end
+    # Compression
+    made_rows: float = 24_000
+    fewest_copies: float = 2
+    most_copies: float = 20
+    mixed_share: float = 0.5  # of a made row's features, which come from its partner
+    fewest_shared: int = 1  # trees in which partners share a leaf
+    most_shared: int = 2
+    student_rate: float = 2.5  # over the root of its rounds
+    leaf_rows: int = 10
+    extra_depth: int = 0
+    catboost_batches: int = 12
+    student_bins: int = 255
+    squares_damping: float = 2
+    log_loss_damping: float = 0.05
+    class_caution: float = 1.5
+    longest_step: float = 3
+    first_backfits: int = 3
+    regrowths: int = 1
+    later_backfits: int = 2
 
 
 TUNED = Tuning()

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from ..exceptions import each_warning_once
 from ..model.booster import AggregatedBooster
 from ..trees import Recipe, Schema, Table
 from ..trees.tables import as_table
+from .budget import best_cut, compressed, teachers_deadline
 from .data import SPARE_FOLDS, Data, labelled_part
 from .fitting import fit_portfolio, with_facts
 from .goals import check_labels, parse_monotone, parse_objective, with_start
@@ -56,7 +58,9 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         The rows held out when there is neither `cv` nor `X_val`.
     refit : bool
         Train the weighted members again on all rows, and apply their tapers.
-    weighting, max_rounds, loss, metric, maximize
+    max_rounds : int, optional
+        Compress a larger blend into one model of this many rounds.
+    weighting, loss, metric, maximize
         As in `esagg.aggregate`.
     time_budget : float, optional
         Seconds, after which no more is trained. At least one member is.
@@ -205,11 +209,18 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         fold = is_free and fraction == 1 / SPARE_FOLDS and self.preset == "best" and self.refit
         data.split(target, self.cv, groups, fraction, seed, preset=not given, fold=fold)
         portfolio = self._plan(given, data, options, seed)
-        options = replace(options, verbose=self.verbose)
-        model = fit_portfolio(portfolio, data, options, self.maximize, deadline, self.n_jobs)
+        options = replace(options, seed=seed, verbose=self.verbose)
         weighted = sample_weight is not None and bool(np.ptp(np.asarray(sample_weight)))
         by_class = None if class_weights is None else class_weights.tolist()
-        self.booster_: AggregatedBooster = with_facts(model, data, weighted, by_class)
+        told = partial(with_facts, data=data, weighted=weighted, by_class=by_class)
+        unlimited, until = replace(options, max_rounds=None), teachers_deadline(deadline, options)
+        model, run = fit_portfolio(portfolio, data, unlimited, self.maximize, until, self.n_jobs)
+        self.booster_: AggregatedBooster = told(model)
+        if options.max_rounds is not None and model.n_rounds > options.max_rounds:
+            cut = told(best_cut(run, options))
+            if time.time() < deadline:
+                cut = compressed(self.booster_, cut, data, options, not given, self.n_jobs)
+            self.booster_ = cut
 
         self.n_features_in_ = X.shape[1]
         self.__dict__.pop("feature_names_in_", None)
@@ -242,8 +253,7 @@ class Aggregated(BaseEstimator):  # type: ignore[misc]
         monotone = monotone and monotone + (0,) * len(schema.calendar)
         job = with_start(replace(job, schema=schema, monotone=monotone), data.everything)
         rows = round(np.mean([len(train.y) for train, _ in data.splits]))
-        # Under max_rounds, a refit has the rounds that were validated.
-        refit_rows = len(data.everything.y) if self.refit and not options.max_rounds else None
+        refit_rows = len(data.everything.y) if self.refit else None
         return of_preset(self.preset, job, rows, refit_rows, seed)
 
     def _features(self, X: Any, offset: Any) -> Table:

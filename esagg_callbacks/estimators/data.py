@@ -111,10 +111,17 @@ class Data:
             self.fold_rows = FoldRows([valid.X for _, valid in self.splits], len(y))
         self.everything = for_training(Rows.joined(self.parts))
 
+    @property
+    def learned(self) -> Rows:
+        """The rows that the members have been trained on."""
+        if self.is_refitted:
+            return self.everything
+        trained = np.concatenate([train.X for train, _ in self.splits])
+        return self.everything.take(np.isin(self.everything.X, trained))
+
     def fingerprints(self, trees: Trees) -> tuple[Fingerprint, ...]:
-        """Of the rows that the members have been trained on, as these trees read them."""
-        trained = [self.everything] if self.is_refitted else [train for train, _ in self.splits]
-        places, sets = np.concatenate([rows.X for rows in trained]), []
+        """Of those, as these trees read them."""
+        places, sets = self.learned.X, []
         offset = 0 if trees.recipe.needs_offset else None
         for table, part in zip(self.tables, self.parts, strict=True):
             if len(own := np.flatnonzero(np.isin(part.X, places))):

@@ -64,7 +64,8 @@ def fit_portfolio(
     maximize: bool | None,
     deadline: float,
     n_jobs: int | None,
-) -> AggregatedBooster:
+) -> tuple[AggregatedBooster, Run]:
+    """The model, and the validated runs that gave its weights."""
     training_deadline = deadline
     if data.is_refitted:
         sizes, rows = [len(train.y) for train, _ in data.splits], len(data.everything.y)
@@ -102,7 +103,7 @@ def fit_portfolio(
     run = Run(run.recording.having(fold_rows=data.fold_rows), run.paths)
     validated = from_run(run, options, weights := options.weights(run.recording))
     if not data.is_refitted:
-        return validated
+        return validated, run
 
     paths = zip(trained, run.recording.each_path(), strict=True)
     used = [(each, path) for each, path in paths if weights[path].any()]
@@ -112,7 +113,7 @@ def fit_portfolio(
     for member, (_, path) in zip(refits, used, strict=True):
         own = np.where(np.isin(np.arange(len(weights)), path), weights, 0)
         members += [member] if member else [kept for kept, _ in run.members(own)]
-    return assemble(Contents(members), Origin(validated.origin.blends))
+    return assemble(Contents(members), Origin(validated.origin.blends)), run
 
 
 def with_facts(

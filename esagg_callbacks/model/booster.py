@@ -14,22 +14,22 @@ from ..core.archive import VERSION, checked_state
 from ..core.checks import Array, ArrayLike, Features, flat_column, positive_int, shares
 from ..core.docstrings import documented
 from ..core.loss.scoring import CLASSIFICATION
-from ..core.options import Blend, Options
+from ..core.options import MEMORY_LIMIT, Blend, Options
 from ..exceptions import MissingRowsError, UnsupportedError, public, warn
 from ..recording.public import Recording
 from ..reporting.comparison import Weighted
 from ..reporting.report import Report
-from ..trees import Prefix, Trees
+from ..trees import Rows, Trees
 from ..trees.fingerprint import newest
 from ..trees.protocol import require_equal
 from ..trees.registry import plugin_named, trees_of
-from ..trees.tables import as_table
 from . import explaining
-from .distillation import train_student
+from .distillation import distilled
 from .file import KIND, Contents, decode, encode, from_bytes, to_bytes
 from .member import Member
 from .out_of_fold import out_of_fold
 from .run import Run
+from .student import Teacher
 
 NOT_RECORDED = (
     "needs the recorded validation margins, which this model lacks: they are not kept by saving, "
@@ -53,6 +53,7 @@ class Origin(NamedTuple):
     recording: Recording | None = None
     test_blend: Array | None = None
     unrefined: AggregatedBooster | None = None  # what `refine` was given
+    max_rounds: int | None = None  # that `refine` was given
     is_refitted: bool = False
 
 
@@ -133,6 +134,11 @@ class AggregatedBooster:
     @property
     def n_trees(self) -> int:
         return sum(member.n_trees for member in self.members)
+
+    @property
+    def n_rounds(self) -> int:
+        """Over all members, as `max_rounds` counts them."""
+        return sum(member.n_rounds for member in self.members)
 
     @property
     def classes_(self) -> Array:
@@ -354,31 +360,48 @@ class AggregatedBooster:
 
     @documented
     def distill(
-        self, X: Features, *, max_rounds: int = 100, random_state: int = 0
+        self,
+        X: Features,
+        *,
+        max_rounds: int = 100,
+        max_leaves: int | None = None,
+        memory_limit: int = MEMORY_LIMIT,
+        random_state: int = 0,
+        verbose: bool = False,
     ) -> AggregatedBooster:
-        """Train one small model on this one's margins for the rows `X`, which need no labels.
+        """Compress this model into one small one, with the help of rows that need no labels.
 
         Parameters
         ----------
+        X
+            Rows like those that it will predict. A Rows may give them weights and offsets.
+        max_leaves
+            Of each tree. By default 31, or as many as this model's trees have if that is more.
+        memory_limit
+            Bytes for the rows that are made from `X`. Beyond it, there are fewer.
         random_state
-            For training, and for the tenth of the rows that is held out to measure `fidelity`.
+            For those rows, and for the tenth of `X` that is held out to measure `fidelity`.
+        verbose
+            Show a progress bar.
 
         Returns
         -------
-        An `AggregatedBooster`, of the framework of the member with the largest share.
+        An `AggregatedBooster`, of the framework that has the largest share.
 
         Examples
         --------
         >>> model.distill(X, max_rounds=10).n_trees
         10
         """
-        template = max(self.members, key=lambda member: member.share).tapered
-        template = template.with_labels(self.recipe.labels)
-        X, offset = as_table(X), 0 if self.recipe.needs_offset else None
-        margins = self.predict(X, raw=True, offset=offset)
-        trees, fidelity = train_student(template, X, margins, max_rounds, random_state)
-        member = Member(trees, [Prefix(trees.n_rounds)], np.ones(1), is_tapered=True)
+        options = Options.parse(memory_limit=memory_limit)
+        options = options.for_paths(positive_int("max_rounds", max_rounds), random_state, verbose)
+        if max_leaves is not None and positive_int("max_leaves", max_leaves) < 2:
+            raise ValueError("max_leaves must be at least 2.")
+        member, fidelity = distilled(self.as_teacher(), Rows(X), max_leaves, options)
         return assemble(Contents([member], fidelity=fidelity))
+
+    def as_teacher(self) -> Teacher:
+        return Teacher(self.members, lambda X, offset: self.predict(X, raw=True, offset=offset))
 
     @documented
     def report(
@@ -482,6 +505,8 @@ def assemble(contents: Contents, origin: Origin = Origin()) -> AggregatedBooster
 
 
 def from_run(run: Run, options: Options, weights: Array | None = None) -> AggregatedBooster:
+    if weights is None and options.max_rounds is not None:
+        run = run.with_affordable_folds(options.max_rounds)
     recording = run.recording
     weights = options.weights(recording) if weights is None else weights
     shown = options.eligible(recording.rounds, recording.costs)

@@ -1,13 +1,16 @@
 """Fitting one small model to the margins of an aggregate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.checks import Array, positive_int
-from ..trees import Table, Trees
-from .member import on_blend_scale
-from .training import grow
+from ..core.checks import Array
+from ..core.loss.targets import checked_weight
+from ..core.options import Options
+from ..exceptions import UnsupportedError
+from ..trees import Rows
+from .member import Member, on_blend_scale
+from .student import USUAL_LEAVES, Teacher, usual_leaves
 
 _MIN_ROWS = 20
 
@@ -25,26 +28,31 @@ class Fidelity:
         return f"margin RMSE {self.rmse:.3g} from its teacher, R2 {self.r2:.4f}{labels}"
 
 
-def train_student(
-    template: Trees, X: Table, margins: Array, max_rounds: int, seed: int
-) -> tuple[Trees, Fidelity]:
-    rounds, recipe = positive_int("max_rounds", max_rounds), template.recipe
-    if len(margins) < _MIN_ROWS:
-        raise ValueError(f"distill needs at least {_MIN_ROWS} rows, got {len(margins)}.")
+def distilled(
+    teacher: Teacher, given: Rows, leaves: int | None, options: Options
+) -> tuple[Member, Fidelity]:
+    template, recipe = teacher.template, teacher.template.recipe
+    if (table := template.readable(given.X)) is None:
+        raise UnsupportedError("This container hides its features. Pass the rows themselves.")
+    given = replace(given, X=template.carried(given.X))
+    weight = checked_weight(given.sample_weight, table.shape[0])
+    has_offset = recipe.needs_offset and given.offset is not None
+    offsets = template.offset_for(table.shape[0], given.offset) if has_offset else None
+    rows = teacher.pool([Rows(table, None, weight, offsets)])
+    if (count := rows.X.shape[0]) < _MIN_ROWS:
+        raise ValueError(f"distill needs at least {_MIN_ROWS} rows, got {count}.")
 
     def centred(values: Array) -> Array:
         free = recipe.objective.link.name == "softmax"  # to which a constant per row is nothing
         return values - values.mean(axis=1, keepdims=True) if free else values.astype(float)
 
-    margins = centred(margins)
-    order = np.random.default_rng(seed).permutation(len(margins))
-    held_out, fitting = np.split(order, [len(order) // 10])
-    rate = float(np.clip(1.5 / np.sqrt(rounds), 0.05, 1))
-    student = grow(template, X.take(fitting), -margins[fitting], None, rounds, rate, seed)
-
-    ours = centred(student.predict(X.take(held_out), 0 if recipe.needs_offset else None, True))
-    theirs = margins[held_out]
-    error, variance = np.mean((ours - theirs) ** 2), margins.var(axis=0).mean()
+    order = np.random.default_rng(options.seed).permutation(count)
+    held_out, fitting = (rows.take(np.sort(each)) for each in np.split(order, [count // 10]))
+    leaves = leaves or max(usual_leaves(template, template.n_rounds), USUAL_LEAVES)
+    student, offset = teacher.student(fitting, leaves, options, rows), teacher.no_offset
+    ours = centred(student.trees.predict(held_out.X, offset, True))
+    theirs = centred(teacher.margins(held_out.X, offset))
+    error, variance = np.mean((ours - theirs) ** 2), theirs.var(axis=0).mean()
     agreement = None
     if recipe.classes is not None:
         objective = recipe.objective

@@ -11,11 +11,14 @@ from ..trees import Schema, Trees
 from .member import Member
 
 
+def widest(schemas: Sequence[Schema]) -> Schema:
+    return max(schemas, key=lambda schema: schema.given.count)
+
+
 def _places(schemas: Sequence[Schema]) -> list[Array]:
     """Where each member's features lie among those of the first member that has them all."""
-    widest = max(schemas, key=lambda schema: schema.given.count)
     try:
-        return [widest.places_of(schema) for schema in schemas]
+        return list(map(widest(schemas).places_of, schemas))
     except FeatureError as error:
         raise UnsupportedError(f"No one member has the features of all others: {error}") from error
 
@@ -29,6 +32,21 @@ def importances(members: Sequence[Member]) -> Array:
         values = np.maximum(member.tapered.importances(by_round[: member.n_rounds]), 0)
         np.add.at(total, own, member.share * values / (values.sum() or 1))
     return total / (total.sum() or 1)
+
+
+def has_widest(members: Sequence[Member]) -> bool:
+    try:
+        return bool(_places([member.trees.recipe.schema for member in members]))
+    except UnsupportedError:
+        return False
+
+
+def unused_columns(members: Sequence[Member], schema: Schema) -> list[int]:
+    """Those of one member's `schema` on which no member splits."""
+    if not has_widest(members):
+        return []
+    places = _places([*(member.trees.recipe.schema for member in members), schema])[-1]
+    return np.flatnonzero(importances(members)[places] == 0).tolist()
 
 
 def shap_values(parts: Sequence[tuple[Trees, float]], X: Any) -> Array:

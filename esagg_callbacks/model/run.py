@@ -14,6 +14,7 @@ from ..core.checkpoints.base import Checkpoints
 from ..core.checks import Array
 from ..core.loss import Link, Loss, Metric
 from ..core.loss.metrics import in_class_order
+from ..core.weights.budget import best_count
 from ..trees import Prefix, Trees
 from .member import Member
 
@@ -90,6 +91,27 @@ class Run:
         old = self.recording
         recording = old.with_rows(old.margins, old.targets, scoring=replace(old.scoring, link=link))
         return Run(recording, self.with_trees(linked).paths)
+
+    def with_folds(self, count: int) -> Run:
+        """Only so many folds of each path have a share."""
+        recording, paths = self.recording, []
+        for path in self.paths:
+            shares = np.array([fold.share for fold in path])
+            shares[np.argsort(-shares, kind="stable")[count:]] = 0
+            pairs = zip(path, (shares / shares.sum()).tolist(), strict=True)
+            paths.append([fold._replace(share=share) for fold, share in pairs])
+        counts = np.array([sum(fold.share > 0 for fold in path) for path in paths])
+        costs = recording.rounds * counts[np.unique(recording.paths, return_inverse=True)[1]]
+        return Run(recording.having(costs=costs), paths)
+
+    def with_affordable_folds(self, max_rounds: int) -> Run:
+        """A few folds that go far enough are better than many that are cut short."""
+        if (most := max(map(len, self.paths))) == 1:
+            return self
+        runs = [self.with_folds(count) for count in range(1, most + 1)]
+        recordings = (run.recording for run in runs)
+        losses = [each.losses[each.costs <= max_rounds].min(initial=np.inf) for each in recordings]
+        return runs[best_count(losses) - 1]
 
     def rescored(self, loss: Loss | None, metric: Metric | None) -> Run:
         return replace(self, recording=self.recording.rescored(loss, metric))

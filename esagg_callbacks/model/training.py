@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import Array
-from ..core.loss import Loss, Objective
 from ..trees import Prefix, Recipe, Rows, Setup, Trees
 from ..trees.registry import trainer_of, trees_of
 from ..trees.trainer import at_round
@@ -83,13 +81,12 @@ def retrained(
     rows: Rows,
     stretch: float,
     setup: Setup,
-    most_rounds: int | None = None,
 ) -> Member:
     """New trees under the member's taper, whose own rounds come later by the factor `stretch`."""
     first, used = recipe.inherited, member.weights > 0
     own = member.rounds[used] - first
     rounds = (first + np.where(own > 0, stretch * own, own)).round().astype(int)
-    rounds = rounds.clip(1, most_rounds or None)
+    rounds = rounds.clip(1)
     last = max(int(rounds[-1]), first + 1)
     earlier = [min(k, first + int((k - first) / stretch)) for k in range(last)]
     schedules = {name: [at_round(v, k) for k in earlier] for name, v in recipe.schedules.items()}
@@ -105,31 +102,3 @@ def adopted(trees: Trees, fresh: Member, n_rows: int) -> Member:
     made = trees.adopting(fresh.tapered).having(trees.recipe.for_other_trees(), n_rows=n_rows)
     made = made.with_threads(trees.threads)
     return Member(made, list(map(Prefix, fresh.rounds.tolist())), fresh.weights, is_tapered=True)
-
-
-def grow(
-    teacher: Trees,
-    X: Any,
-    gradient: Array,
-    curvature: Array | None,
-    rounds: int,
-    rate: float,
-    seed: int,
-) -> Trees:
-    """New trees for the teacher's job, whose margins take Newton's step from zero for each row."""
-    steps = -gradient if curvature is None else -(gradient.T / curvature).T
-    old, squares = replace(teacher.recipe, monotone=teacher.monotone()), Loss("squared_error")
-    recipe = Recipe(
-        old.framework,
-        trainer_of(old.framework).student(old, rate, seed),
-        Objective("squares", loss=squares),
-        old.outputs,
-        replace(old.schema, labels=None),
-        squares,
-        missing=old.missing,
-        centre=float(steps.mean()),
-    )
-    features = teacher.training_input(X, teacher.prepare(X, 0 if old.needs_offset else None))
-    fresh = train(recipe, Rows(features, steps, curvature), rounds, Setup(teacher.threads))
-    fresh = teacher.adopting(fresh.scaled(np.ones(min(rounds, fresh.n_rounds))))
-    return fresh.having(old.for_other_trees(), inherited=0).with_threads(teacher.threads)

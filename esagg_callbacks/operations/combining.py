@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ArrayLike, positive_int, shares
+from ..core.checks import Array, ArrayLike, positive_int, shares
 from ..core.docstrings import documented
 from ..core.loss import Loss, LossLike, Metric, MetricLike, Scoring
 from ..core.options import Blend, Options
+from ..core.weights.budget import best_count
 from ..core.weights.rules import Weighting
 from ..exceptions import MissingRowsError, UnsupportedError, each_warning_once
 from ..model.booster import NOT_RECORDED, AggregatedBooster, Origin, assemble, from_run
@@ -71,7 +72,8 @@ def average(
     weights
         One non-negative number for each model, scaled to sum to 1. By default they are equal.
     max_rounds
-        Each model is weighted again within an equal part of this budget.
+        Each model is weighted again within an equal part of this budget. If that would cut them
+        too short, fewer are kept.
 
     Returns
     -------
@@ -88,8 +90,9 @@ def average(
     _check_alike([model.recipe for model in models])
     _require_same("blend", [model.blend for model in models])
     if max_rounds is not None:
-        budget = positive_int("max_rounds", max_rounds) // len(models)
-        models = [_within(model, budget) for model in models]
+        kept = _affordable(models, parts, positive_int("max_rounds", max_rounds))
+        models = [_within(models[k], max_rounds // len(kept)) for k in kept]
+        parts = parts[kept] / parts[kept].sum()
     origins = [model.origin for model in models]
     tests = [origin.test_blend for origin in origins if origin.test_blend is not None]
     complete = len(tests) == len(models) and len({test.shape for test in tests}) == 1
@@ -121,11 +124,34 @@ def _runs_of(model: AggregatedBooster, purpose: str) -> Sequence[Run]:
     return model.origin.runs
 
 
+def _affordable(models: list[AggregatedBooster], parts: Array, max_rounds: int) -> Array:
+    """The places of those that are to share the budget."""
+
+    def loss_within(model: AggregatedBooster, rounds: int) -> float:
+        """Over its loss without a budget, since the models need not share their rows."""
+        if model.n_rounds <= rounds:
+            return 1.0
+        rises = []
+        for run in (runs := _runs_of(model, "max_rounds")):
+            recording = run.with_affordable_folds(max(rounds // len(runs), 1)).recording
+            best, within = recording.losses.min(), recording.costs <= rounds // len(runs)
+            rises.append((recording.losses[within].min(initial=np.inf) - best) / (abs(best) or 1))
+        return 1 + float(np.mean(rises))
+
+    if all(model.n_rounds <= max_rounds // len(models) for model in models):
+        return np.arange(len(models))
+    alone = [model.recording.losses.min() if model.recording else np.inf for model in models]
+    order = np.lexsort((alone, -parts))
+    losses = [
+        np.mean([loss_within(models[k], max_rounds // count) for k in order[:count]])
+        for count in range(1, len(models) + 1)
+    ]
+    return np.sort(order[: best_count(losses)])
+
+
 def _within(model: AggregatedBooster, max_rounds: int) -> AggregatedBooster:
-    if sum(member.n_rounds for member in model.members) <= max_rounds:
+    if model.n_rounds <= max_rounds:
         return model
-    if not max_rounds:
-        raise ValueError("max_rounds must allow at least one round for each model.")
     pairs = list(zip(_runs_of(model, "max_rounds"), model.origin.blends, strict=True))
     if len(pairs) > 1:
         parts = [from_run(run, blend.options, blend.weights) for run, blend in pairs]

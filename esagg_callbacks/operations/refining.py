@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,11 @@ from ..exceptions import each_warning_once
 from ..leaves.paths import second_path
 from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
+from ..model.member import Member
 from ..reporting.comparison import Weighted
+from .compressing import Lesson, best_to_cut, can_compress, with_student
 from .settling import settle
-from .sources import held_by, sources_of, split_of
+from .sources import Source, held_by, sources_of, split_of
 
 
 @each_warning_once()
@@ -36,12 +40,14 @@ def refine(
 ) -> AggregatedBooster:
     """Re-estimate a model's leaves along a second path, and blend that with the run's own.
 
-    The result has no new tree. Unless `max_rounds` cuts the model, it is no worse on `valid`.
+    Without `max_rounds`, the result has no new tree and is no worse on `valid`.
 
     Parameters
     ----------
     model : an AggregatedBooster, or a fitted booster or scikit-learn wrapper
         It is not changed. Of an aggregate, the whole run's trees are used while they are in memory.
+    max_rounds
+        Compress a larger result into this many rounds, or cut it if that is better on `valid`.
     memory_limit
         Bytes of leaf numbers, one or two for each row and tree. Beyond it, rows are sampled.
     random_state
@@ -62,17 +68,51 @@ def refine(
     options = Options.parse(loss=loss, metric=metric, maximize=maximize, memory_limit=memory_limit)
     options = options.for_paths(max_rounds, random_state, verbose)
     source, sources = sources_of(held_by(model), split_of(train, valid), options)
+    if max_rounds is None or not can_compress(sources):
+        return refined(source, sources, options)
+    whole = refined(source, sources, replace(options, max_rounds=None))
+    return whole if whole.n_rounds <= max_rounds else within_budget(whole, sources, options)
+
+
+def refined(
+    model: AggregatedBooster, sources: Sequence[Source], options: Options
+) -> AggregatedBooster:
     parts, recording, weights = settle(sources, second_path, options)
     members = [part.source.taught(part.blend(own)) for part, own in parts]
+    tests = [part.source.test_rows for part, _ in parts]
+    return _assembled(members, tests, Weighted(recording, weights, options), model, options)
+
+
+def within_budget(
+    whole: AggregatedBooster, sources: Sequence[Source], options: Options
+) -> AggregatedBooster:
+    """A student of the `whole` blend, or else a cut if that does better on the validation rows."""
+    assert options.max_rounds is not None and whole.origin.unrefined is not None
+    lesson = Lesson.of(whole, sources, with_validation=False)
+    student, source = lesson.student(options), lesson.source
+    weighted = with_student(whole.origin.blends[0], student, source.valid.data, source.test_rows)
+    model = _assembled([student], [source.test_rows], weighted, whole, options)
+    rivals = best_to_cut(sources, options.max_rounds)
+    candidates = [model, refined(whole, rivals, options)] if rivals else [model]
+    return min(candidates, key=lambda each: each.origin.blends[0].score)
+
+
+def _assembled(
+    members: list[Member],
+    tests: list[Any],
+    weighted: Weighted,
+    model: AggregatedBooster,
+    options: Options,
+) -> AggregatedBooster:
+    """`tests` has each member's test rows, and `model` is what was refined."""
+    recording: Any = weighted.recording
     per_round = np.mean([member.n_trees / member.n_rounds for member in members])
-    weighted = Weighted(
-        recording, weights, options, 1.0, lambda each: round(per_round * recording.cost_of(each))
+    weighted = weighted._replace(trees_used=lambda each: round(per_round * recording.cost_of(each)))
+    blended: Any = None
+    if all(rows is not None for rows in tests):
+        pairs = zip(members, tests, strict=True)
+        blended = sum(m.share * next(m.trees.cumulative(rows, [m.n_rounds])) for m, rows in pairs)
+    origin = Origin(
+        [weighted], (), recording, blended, model.origin.unrefined or model, options.max_rounds
     )
-    tests: Any = None
-    if all(part.source.test_rows is not None for part, _ in parts):
-        tests = sum(
-            member.share * next(member.trees.cumulative(part.source.test_rows, [member.n_rounds]))
-            for member, (part, _) in zip(members, parts, strict=True)
-        )
-    origin = Origin([weighted], (), recording, tests, unrefined=source.origin.unrefined or source)
-    return assemble(Contents(members, "margin", recording.costs, weights), origin)
+    return assemble(Contents(members, "margin", recording.costs, weighted.weights), origin)

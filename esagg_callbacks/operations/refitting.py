@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
 from ..model.member import Member
 from ..trees import Prefix, Rows, Setup, Trees
+from .compressing import Lesson, best_to_cut
 from .novelty import plan_without_old_trees
 from .settling import settle
 from .sources import Source, held_by, sources_of, split_of
@@ -66,6 +68,8 @@ def refit(
         It is not changed.
     new_trees
         Also train the same parameters on all rows, and average the two. That doubles the trees.
+    max_rounds
+        Compress a larger result into this many rounds. With `new_trees=False`, cut it instead.
     memory_limit
         Bytes of leaf numbers, one or two for each row and tree. Beyond it, rows are sampled.
     random_state
@@ -88,20 +92,35 @@ def refit(
     if isinstance(model := held_by(model), AggregatedBooster) and model.origin.unrefined:
         told = model.origin.blends[0].options  # begin with the run, and judge as `refine` did
         kept: Any = {"loss": options.loss or told.loss, "metric": options.metric or told.metric}
-        budget = max_rounds if new_trees else max_rounds or told.max_rounds
+        budget = max_rounds if new_trees else max_rounds or model.origin.max_rounds
         options = replace(options, max_rounds=budget, **kept)
         model = model.origin.unrefined
     model, sources = sources_of(model, split_of(train, valid), options, new_trees)
     _require_joinable(sources[0])
-    if new_trees and max_rounds is not None:
-        if max_rounds < 2 * len(sources):
-            raise ValueError(
-                "max_rounds must allow two rounds for each member, or new_trees=False."
-            )
-        options = replace(options, max_rounds=(max_rounds + 1) // 2)
-    most_rounds = max_rounds and max_rounds // 2 // len(sources)
-    for source in sources if new_trees else ():
+    if not new_trees:
+        return _refitted(sources, options, new_trees=False)
+    for source in sources:
         _require_parameters(source)
+    whole = _refitted(sources, replace(options, max_rounds=None), new_trees=True)
+    if max_rounds is None or whole.n_rounds <= max_rounds:
+        return whole
+    return refit_within_budget(whole, sources, options)
+
+
+def refit_within_budget(
+    whole: AggregatedBooster, sources: Sequence[Source], options: Options
+) -> AggregatedBooster:
+    """A student of the `whole` refit, or else a cut if that stays closer to it."""
+    assert options.max_rounds is not None
+    lesson = Lesson.of(whole, sources, with_validation=True)
+    candidates = [lesson.student(options)]
+    if rivals := best_to_cut(sources, options.max_rounds):
+        candidates += _refitted(rivals, options, new_trees=False).members
+    best = lesson.teacher.closest([each.tapered for each in candidates], lesson.rows, options.seed)
+    return assemble(Contents([candidates[best]]), Origin(is_refitted=True))
+
+
+def _refitted(sources: Sequence[Source], options: Options, new_trees: bool) -> AggregatedBooster:
     members = []
     for part, weights in settle(sources, second_path, options, learns_validation=True)[0]:
         validated = part.recording.loss_of(weights / weights.sum())
@@ -111,7 +130,7 @@ def refit(
             member = part.blend(weights)
         made = [member]
         if new_trees:
-            made = _with_new_trees(part.source, member, most_rounds, validated)
+            made = _with_new_trees(part.source, member, validated)
         members += [part.source.taught(each, with_validation=True) for each in made]
     return assemble(Contents(members), Origin(is_refitted=True))
 
@@ -153,24 +172,21 @@ def _loss(source: Source, trees: Trees) -> float:
     return source.first.scoring.loss_value(margins, source.valid.targets)
 
 
-def _afresh(source: Source, member: Member, most_rounds: int | None) -> Member:
+def _afresh(source: Source, member: Member) -> Member:
     """Inherited trees stay as they are, and the new ones go on from them."""
     trees = source.member.trees
     rows = Rows.joined([source.train.for_training(), source.valid.for_training()])
-    rounds = min(member.n_rounds, most_rounds or member.n_rounds)
-    inherited = min(trees.recipe.inherited, rounds - 1)
+    inherited = min(trees.recipe.inherited, member.n_rounds - 1)
     setup = Setup(trees.threads, trees.scaled(np.ones(inherited)).export() if inherited else None)
     stretch = stretch_for(len(rows.y), len(source.train.targets), TUNED.stretch)
     recipe = replace(trees.recipe, inherited=inherited)
-    fresh = training.retrained(member, recipe, rows, stretch, setup, most_rounds)
+    fresh = training.retrained(member, recipe, rows, stretch, setup)
     return training.adopted(trees, fresh, len(rows.y))
 
 
-def _with_new_trees(
-    source: Source, old: Member, most_rounds: int | None, validated: float
-) -> list[Member]:
+def _with_new_trees(source: Source, old: Member, validated: float) -> list[Member]:
     alone = plan_without_old_trees(source)
-    fresh = _afresh(source, alone or source.original, most_rounds)
+    fresh = _afresh(source, alone or source.original)
     if alone and holds_up(_loss(source, fresh.tapered), validated):
         return [fresh.times(old.share / fresh.share)]
     halves = [each.times(old.share / each.share / 2) for each in (old, fresh)]

@@ -58,12 +58,15 @@ def settle(
 
     Gives the members that have weight, each with its own, and then all checkpoints and weights.
     """
+    budgets: Sequence[int | None] = [None] * len(sources)
     if (budget := options.max_rounds) and budget < sum(s.member.trees.n_rounds for s in sources):
-        sources = [_within(source, budget // len(sources)) for source in sources]
-        options = replace(options, max_rounds=budget // len(sources))
+        sources, budgets = _sharing(sources, budget)
     if learns_validation:  # then all members hold their leaf numbers at once
         options = replace(options, memory_limit=options.memory_limit // len(sources))
-    parts = [_walk(source, path, options, learns_validation) for source in sources]
+    parts = [
+        _walk(source, path, replace(options, max_rounds=budget), learns_validation)
+        for source, budget in zip(sources, budgets, strict=True)
+    ]
     recording = Recording.joined([part.recording for part in parts], sources[0].first.scoring)
     given = [np.pad(part.source.member.weights, (0, len(part.values))) for part in parts]
     weights = replace(options, max_rounds=None).weights(recording)
@@ -73,6 +76,23 @@ def settle(
     weights = _no_worse_than(np.concatenate(given), weights, recording)
     split = np.split(weights, np.cumsum(list(map(len, given)))[:-1])
     return [(p, own) for p, own in zip(parts, split, strict=True) if own.any()], recording, weights
+
+
+def _sharing(sources: Sequence[Source], budget: int) -> tuple[list[Source], list[int]]:
+    """The members that are worth a part of the budget, each cut to that part, and the parts."""
+    if len(sources) == 1:
+        return [_within(sources[0], budget)], [budget]
+    recording = Recording.joined([source.first for source in sources], sources[0].first.scoring)
+    weights = Options(max_rounds=budget).weights(recording)
+    used = [
+        (s, path)
+        for s, path in zip(sources, recording.each_path(), strict=True)
+        if weights[path].any()
+    ]
+    needed = np.array([recording.costs[path][weights[path] > 0].max() for _, path in used])
+    budgets = (needed * budget // needed.sum()).tolist()
+    shared = [s._replace(member=replace(s.member, weights=weights[path])) for s, path in used]
+    return list(map(_within, shared, budgets)), budgets
 
 
 def _within(source: Source, most_rounds: int) -> Source:

@@ -82,8 +82,6 @@ def sources_of(
         raise UnsupportedError(
             f"blend={model.blend!r} is no sum of leaves. Aggregate with blend='margin'."
         )
-    if options.max_rounds is not None and options.max_rounds < len(model.members):
-        raise ValueError("max_rounds must allow at least one round for each member.")
     folds = [fold for run in model.origin.runs for path in run.paths for fold in path]
     tests = {id(prefix): fold.test_rows for fold in folds for prefix in fold.prefixes}
     sources, scoring = [], None  # the first member's serves all

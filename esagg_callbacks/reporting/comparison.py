@@ -28,6 +28,10 @@ class Weighted(NamedTuple):
     def blended(self) -> Checkpoints:
         return self.options.blended(self.recording)
 
+    @property
+    def score(self) -> float:
+        return self.blended.for_choosing().score_of(self.weights)
+
 
 def alternatives(recording: Checkpoints) -> list[Array]:
     """Weights of the best checkpoint, of the last one on its path, and of all alike."""

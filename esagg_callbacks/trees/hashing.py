@@ -59,7 +59,7 @@ def row_hashes(matrix: Any) -> Array:
     return hashes
 
 
-def mixed(values: Array, salts: Array) -> Array:
+def mixed(values: Array, salts: Any) -> Array:
     numbers = np.add(values, 0.0, dtype=np.float64)  # which leaves one kind of 0
     numbers[np.isnan(numbers)] = np.nan
     bits = numbers.view(np.uint64) ^ salts

@@ -33,7 +33,8 @@ class Leaves(Generic[Model]):
     Leaves are numbered from left to right here, so that those under a node form a range.
 
     `look_up(data, start, stop)` gives the framework's leaf numbers in those rounds, as (rows,
-    trees). `build(values)` makes a model of the first trees, from values as (trees, nodes, size).
+    trees). `build(values, sums)` makes a model of the first trees, from values as (trees, nodes,
+    size) and, unless they are to stay, each node's weight and rows as (trees, nodes, 2).
     `stored()` gives what each tree records of the rows that grew it: see `sums`.
     `order` lists the trees step by step, where the framework holds them in another order.
     """
@@ -44,7 +45,7 @@ class Leaves(Generic[Model]):
         rounds: int,
         intercept: Array,  # of each output: the margin when all leaves are zero
         look_up: Callable[[Any, int, int], Array],
-        build: Callable[[Array], Model],
+        build: Callable[[Array, Array | None], Model],
         stored: Callable[[], Sequence[Array]],
         order: Array | None = None,
     ) -> None:
@@ -108,12 +109,30 @@ class Leaves(Generic[Model]):
         by_tree[: len(taper)] = taper.reshape(len(taper), -1)
         return by_tree.ravel()[self._order].reshape(-1, self._trees_per_step, 1)
 
-    def model(self, values: Array, rounds: int) -> Model:
-        """An ordinary model of the first `rounds`, with these leaves."""
+    def of_nodes(self, values: Array) -> Array:
+        """From (steps, outputs, nodes) in the framework's own numbers, to the shape of `values`."""
+        by_tree = values.reshape(len(self._order), -1, values.shape[2]).transpose(0, 2, 1)
+        padded = np.zeros((*self._first.shape, by_tree.shape[2]))
+        padded[:, : by_tree.shape[1]] = by_tree[:, : padded.shape[1]]
+        return self._by_step(padded, self._is_leaf, self._first)
+
+    @property
+    def counts(self) -> Array:
+        """Of each tree's leaves, as (steps, outputs or 1)."""
+        return self._is_leaf.sum(axis=1).reshape(len(self.values), -1)
+
+    def model(self, values: Array, rounds: int, sums: Array | None = None) -> Model:
+        """An ordinary model of the first `rounds`, with these leaves, and with these `sums`."""
         by_tree = values.reshape(len(self._order), -1, self.width).transpose(0, 2, 1)
         by_node = np.take_along_axis(by_tree, self._first[..., None], axis=1)
         by_node[~self._is_leaf] = 0
-        return self._build(by_node[np.argsort(self._order)[: rounds * self._trees_per_round]])
+        trees = np.argsort(self._order)[: rounds * self._trees_per_round]
+        if sums is None:
+            return self._build(by_node[trees], None)
+        running = np.pad(sums.reshape(2, -1, self.width).cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
+        ends = self._first, self._first + self._count
+        below, through = (np.take_along_axis(running, each[None], axis=2) for each in ends)
+        return self._build(by_node[trees], np.moveaxis(through - below, 0, 2)[trees])
 
 
 def _ranges(trees: Sequence[Tree], nodes: int) -> tuple[Array, Array, Array, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -119,6 +120,10 @@ class Trees(Reader, ABC):
         """The whole of a scaled model, by the fastest route. Safe in several threads."""
         margins = next(self.cumulative(self.prepare(X, offset), [self.n_rounds]))
         return margins if raw else self.recipe.objective.link(margins)
+
+    def own_predict(self, X: Any) -> Callable[[], Any]:
+        """The framework's own call on these rows, for timing it."""
+        return partial(self.predict, X, 0 if self.recipe.needs_offset else None, False)
 
     def exports_its_link(self) -> bool:
         """Whether the model from `export` turns margins into predictions as this one does."""

@@ -54,6 +54,10 @@ class Reader:
         """The features, unless a framework's container hides them."""
         return as_table(X)
 
+    def readable(self, X: Any) -> Table | None:
+        """As `table`, but also from a container that gives them back only at some cost."""
+        return self.table(X)
+
     def with_categories_of(self: R, X: Any) -> R:
         """This model, able to tell apart the categories that only these rows have."""
         if not self.recipe.schema.places("category") or (table := self.table(X)) is None:
@@ -149,6 +153,10 @@ class Reading(Generic[R]):
         if not self.trees.recipe.needs_offset:
             return None
         return self.trees.offset_for(len(self.targets), self.rows.offset)
+
+    @cached_property
+    def readable(self) -> Table | None:
+        return self.trees.readable(self.given.X)
 
     @cached_property
     def feature_marks(self) -> Marks | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from .schema import Schema
 # What only a run's rows show. No framework writes it into a model.
 OF_THE_ROWS = frozenset({"weighted", "needs_offset"})
 NOTE = "training_recipe"  # the name under which a native model carries its recipe
+_LONGEST_NOTE = 2**26  # in bytes, so that a damaged one cannot unpack without end
 _NOT_SAVED = ("schema", "function", "wrapper")
 
 
@@ -133,14 +135,16 @@ class Recipe:
 
     def note(self, n_rounds: int) -> str:
         """For a native model to carry, in letters that every framework leaves alone."""
-        content = json.dumps([n_rounds, self.to_json()]).encode()
+        content = zlib.compress(json.dumps([n_rounds, self.to_json()]).encode())
         return base64.urlsafe_b64encode(content).decode().rstrip("=")
 
     def corrected_by(self, note: str | None, n_rounds: int) -> Recipe:
         """A note outlives further training, and then only tells which rounds were inherited."""
         if not note:
             return self
-        rounds, saved = json.loads(base64.urlsafe_b64decode(note + "=="))
+        rounds, saved = json.loads(
+            zlib.decompressobj().decompress(base64.urlsafe_b64decode(note + "=="), _LONGEST_NOTE)
+        )
         if rounds < n_rounds:
             return self.knowing(inherited=rounds)
         noted = Recipe.from_json(saved, self.schema)

@@ -35,6 +35,8 @@ def is_pandas(X: Any) -> bool:
 
 
 def rows_at(X: Any, rows: Array | slice) -> Any:
+    if isinstance(X, Table):
+        return X.take(rows)
     return X.iloc[rows] if is_pandas(X) else X[rows]
 
 
@@ -90,6 +92,10 @@ class Table:
         if is_sparse(self.native):
             return self.native[:, [place]].toarray().ravel()
         return self.native[:, place]
+
+    def column_at(self, place: int, rows: Array | slice) -> Any:
+        """Those rows of a column, for a pandas frame."""
+        return self.values(place)[rows]
 
     def distinct(self, place: int) -> tuple[Array, list[Any]]:
         """(codes, values): each row's place among the column's values. -1 is a missing value."""
@@ -178,6 +184,9 @@ class _PandasTable(Table):
         if column.dtype.kind in _NUMERIC:
             return column.to_numpy(dtype=float, na_value=np.nan)
         return column.to_numpy(dtype="M8[us]" if column.dtype.kind == "M" else object)
+
+    def column_at(self, place: int, rows: Array | slice) -> Any:
+        return self._column(place).array[rows]
 
     def distinct(self, place: int) -> tuple[Array, list[Any]]:
         column = self._column(place)

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from ..core.checks import Array
 from .columns import Kind
 from .recipe import Recipe
 from .rows import Rows
+from .tables import is_sparse
 
 PREDICTING = ("predict", "predict_proba", "decision_function")
 # For an estimator that does not say. The frameworks' own defaults assume no early stopping.
@@ -28,6 +32,37 @@ class Setup(NamedTuple):
     binned: dict[Any, Any] | None = None  # where runs on the same rows may share their bins
 
 
+class Plan(NamedTuple):
+    """Of a student's trees."""
+
+    leaves: int  # of each, at most
+    damping: float
+    unused: Sequence[int]  # the columns on which the teacher never splits
+    goal: Array  # the margins to be reached, as (outputs, rows)
+    seed: int
+
+
+class Grown(NamedTuple):
+    """Some new rounds. Leaves have the framework's own numbers."""
+
+    numbers: Array  # of each row's leaves, as (rounds, outputs or 1, rows)
+    values: Array  # that the framework gave them, as (rounds, outputs, nodes)
+    handle: Any
+
+
+class Grower(Protocol):
+    """Grows trees on one set of rows, from whatever gradients it is given."""
+
+    nodes: int  # above any leaf's number
+    most_batches: int  # the calls of `grow` over which a student's rounds are best spread
+
+    def grow(self, gradient: Array, curvature: Array, rounds: int, rate: float) -> Grown:
+        """Both are (outputs, rows). `rate` is for the steps between several rounds."""
+
+    def trees(self, kept: Sequence[Grown]) -> Any:
+        """Those rounds, in a model with the teacher's link, columns and classes."""
+
+
 class Trainer(Protocol):
     """One that trains a single output in a run also has `by_output` and `side_by_side`."""
 
@@ -37,8 +72,8 @@ class Trainer(Protocol):
     def planned(self, member: Recipe, seed: int) -> Recipe:
         """With parameters for its objective and constraints, or else an UnsupportedError."""
 
-    def student(self, teacher: Recipe, rate: float, seed: int) -> dict[str, Any]:
-        """Parameters that fit margins by squares, within the teacher's constraints."""
+    def grower(self, teacher: Any, X: Any, plan: Plan) -> Grower:
+        """Within the constraints of the teacher's trees, on their `training_input`."""
 
     def declared_kinds(self, estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
         """Of the columns that an unfitted wrapper wants in a form of their own."""
@@ -58,3 +93,16 @@ def refuse_overrides(estimator: Any, framework: str, methods: Iterable[str]) -> 
                 "Pass the framework's own estimator, and wrap ours instead: in a Pipeline, a "
                 "TransformedTargetRegressor or a subclass."
             )
+
+
+def blanked(X: Any, columns: Sequence[int]) -> Any:
+    """A matrix with zeros in those columns, on which no tree can then split."""
+    if not len(columns):
+        return X
+    X = X.copy()
+    if is_sparse(X):
+        X.data[np.isin(X.indices, columns)] = 0
+        X.eliminate_zeros()
+    else:
+        X[:, columns] = 0
+    return X

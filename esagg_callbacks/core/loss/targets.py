@@ -191,10 +191,10 @@ def make_targets(
     if classes is not None and labels.ndim == 1:
         labels = encode_labels(labels, classes)
     rows = len(labels)
-    return Targets(labels, _check_weight(sample_weight, rows), _query_numbers(group, rows))
+    return Targets(labels, checked_weight(sample_weight, rows), _query_numbers(group, rows))
 
 
-def _check_weight(sample_weight: Any, rows: int) -> Array | None:
+def checked_weight(sample_weight: Any, rows: int) -> Array | None:
     if sample_weight is None:
         return None
     weight = flat_column(sample_weight).astype(float)

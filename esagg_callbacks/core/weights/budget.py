@@ -1,5 +1,6 @@
 """Sharing a budget of rounds between several paths."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..checkpoints.base import Checkpoints
 from ..checks import Array
 from .stacking import expand, solve_quadratic, stack
 
+_AVERAGING_GAIN = 0.05  # of the loss, that many folds or seeds usually gain over one
 _IN_PLAY = 80  # of more checkpoints, only those with weight or next to an end are weighed again
 
 
@@ -25,6 +27,13 @@ def affordable_sets(checkpoints: Checkpoints, max_rounds: int) -> list[Array]:
         return [indices]
     several = checkpoints.select(indices)
     return [indices[chosen] for chosen in (*several.each_path(), _shorten(several, max_rounds))]
+
+
+def best_count(losses: Sequence[float]) -> int:
+    """How many models to average, from the loss of one if 1, 2, ... of them share the budget."""
+    single, counts = np.array(losses), np.arange(1, len(losses) + 1)
+    gains = _AVERAGING_GAIN * np.abs(single.min()) * (1 - 1 / counts)
+    return int(counts[np.argmin(single - gains)]) if np.isfinite(single.min()) else 1
 
 
 def _shorten(checkpoints: Checkpoints, max_rounds: int) -> Array:

@@ -36,7 +36,7 @@ def read_trees(model: catboost.CatBoost, rounds: int, outputs: int) -> list[Tree
     return [Tree(np.vstack([each, each[1:]]), *_symmetric(len(each))) for each in values]
 
 
-def read_weights(content: bytes) -> Array:
+def read_weights(content: bytes | bytearray) -> Array:
     """Of all leaves, from the model's file: `get_leaf_weights` fails for several outputs."""
 
     def number(at: int, form: str = "<i") -> int:

@@ -14,6 +14,7 @@ from ...trees.columns import Kind
 from ...trees.tables import is_pandas
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, NothingToLearnError, refuse_overrides
 from .features import ARGUMENTS, pool_arguments
+from .grower import CatBoostGrower
 from .library import catboost
 
 _ROUND_ALIASES = ("iterations", "n_estimators", "num_boost_round", "num_trees")
@@ -32,8 +33,9 @@ _CAUSES = {
     "All features are either constant": _NO_SPLIT,
 }
 _BY_TASK = {"regression": "RMSE", "binary": "Logloss", "multiclass": "MultiClass"}
-# What a student must keep: how columns are read, and which may be used.
-_OF_THE_JOB = ("nan_mode", "monotone_constraints", "ignored_features", "feature_weights")
+
+
+grower = CatBoostGrower
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
@@ -75,19 +77,6 @@ def planned(member: Recipe, seed: int) -> Recipe:
     if not params.keys() & {"random_seed", "random_state"}:
         params["random_seed"] = seed
     return replace(member, parameters=params, rounds=(stated or [member.rounds or MAX_ROUNDS])[0])
-
-
-def student(teacher: Recipe, rate: float, seed: int) -> dict[str, Any]:
-    return {name: value for name, value in teacher.parameters.items() if name in _OF_THE_JOB} | {
-        "loss_function": "RMSE" if teacher.outputs == 1 else "MultiRMSE",
-        "learning_rate": min(1.5 * rate, 0.7),  # its symmetric trees learn more slowly
-        "depth": min(max(teacher.parameters.get("depth", 6), 6), 10),
-        "l2_leaf_reg": 1,
-        "random_strength": 0,
-        "bootstrap_type": "No",
-        "model_shrink_rate": 0,
-        "random_seed": seed,
-    }
 
 
 def quiet(recipe: Recipe, rounds: int, threads: int | None) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -183,6 +184,11 @@ class CatBoostTrees(Trees):
     def table(self, X: Any) -> Table | None:
         return None if isinstance(X, catboost.Pool) else as_table(X)
 
+    def readable(self, X: Any) -> Table | None:
+        if not isinstance(X, catboost.Pool):
+            return as_table(X)
+        return None if self.recipe.schema.columns or X.is_quantized() else pool_features(X)
+
     def feature_blocks(self, X: Any) -> Iterator[Any] | None:
         return feature_blocks(self.recipe.schema, X)
 
@@ -243,6 +249,9 @@ class CatBoostTrees(Trees):
         margins = self._call(data.features) + (0 if offset is None else data.offset)
         return margins if raw else self.recipe.objective.link(margins)
 
+    def own_predict(self, X: Any) -> Callable[[], Any]:
+        return partial(self.export().predict, self.native_input(X), thread_count=self.threads or -1)
+
     def exports_its_link(self) -> bool:
         return self.recipe.classes is not None or super().exports_its_link()
 
@@ -298,10 +307,14 @@ class CatBoostTrees(Trees):
             threads = self.threads or -1
             return np.asarray(self.native.calc_leaf_indexes(data.features, start, stop, threads))
 
-        def build(values: Array) -> Trees:
+        def build(values: Array, sums: Array | None) -> Trees:
             # CatBoost's export to ONNX misplaces a classifier's bias.
             write_trees(model := self._cut(len(values)), values, self.recipe.classes is None)
-            return CatBoostTrees(serialized(model), self.recipe)
+            content = bytearray(serialized(model))
+            if sums is not None:
+                counts = model.get_tree_leaf_counts().astype(int)
+                read_weights(content)[:] = sums[np.arange(sums.shape[1]) < counts[:, None], 0]
+            return CatBoostTrees(bytes(content), self.recipe)
 
         shapes = read_trees(self.native, rounds, self.recipe.outputs)
 

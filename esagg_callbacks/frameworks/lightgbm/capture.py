@@ -128,6 +128,15 @@ def defaults() -> dict[str, Any]:
     return dict(lgb.Booster(model_str=blank.model_to_string())._get_loaded_param())
 
 
+def typed(recipe: Recipe) -> dict[str, Any]:
+    """The text has 0 and 1 for the booleans, which LightGBM reads only as words."""
+    params = dict(recipe.parameters) | {name: each[0] for name, each in recipe.schedules.items()}
+    for name, value in params.items():
+        if isinstance(value, str) and (kind := type(defaults().get(name))) in (bool, int, float):
+            params[name] = kind(float(value))
+    return params
+
+
 def schedules_of(rounds: Sequence[Mapping[str, Any]], inherited: int) -> dict[str, list[Any]]:
     """The parameters that changed, from a booster's `params` in each round."""
     rounds = [rounds[0]] * inherited + list(rounds)

@@ -9,6 +9,7 @@ from ...trees.leaves import Tree
 from .model_text import field
 
 _VALUES = re.compile(r"\n(leaf_value|internal_value)=(.*)")
+_SUMS = re.compile(r"\n((?:leaf|internal)_(?:weight|count))=.*")
 
 
 def read_tree(tree: str) -> Tree:
@@ -24,6 +25,17 @@ def read_sums(tree: str) -> Array:
     """A tree without a split has none."""
     sums = field(tree, "leaf_weight"), field(tree, "leaf_count")
     return np.array(sums, float).T if len(sums[0]) > 1 else np.zeros((1, 2))
+
+
+def write_sums(tree: str, shape: Tree, by_node: Array) -> str:
+    if not shape.root:
+        return tree
+    weights, counts = by_node[: len(shape.left)].T
+    lines = {}
+    for kind, nodes in ("leaf", slice(shape.root)), ("internal", slice(shape.root, None)):
+        lines[f"{kind}_weight"] = " ".join(map("{:g}".format, weights[nodes].tolist()))
+        lines[f"{kind}_count"] = " ".join(map("{:.0f}".format, counts[nodes].tolist()))
+    return _SUMS.sub(lambda line: f"\n{line[1]}={lines[line[1]]}", tree)
 
 
 def shift_tree(tree: str, constant: float) -> str:

@@ -20,18 +20,17 @@ from ...trees import Recipe, Rows, Setup
 from ...trees.columns import Kind
 from ...trees.tables import is_sparse
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, at_round, refuse_overrides
-from .capture import canonical, defaults
+from .capture import canonical, typed
 from .features import accepted_names
+from .grower import LightGBMGrower
 from .library import lgb
 from .scoring import dataset_of
 from .trees import LightGBMTrees
 
 _OBJECTIVES = {"squared_error": "regression", "absolute_error": "regression_l1"}
-# What a student must keep: how columns are read, and which may be used, alone or together.
-_OF_THE_JOB = (
-    *("categorical_feature", "zero_as_missing", "use_missing"),
-    *("monotone_constraints", "interaction_constraints", "feature_contri"),
-)
+
+
+grower = LightGBMGrower
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
@@ -75,22 +74,6 @@ def _huber(threshold: float, margins: Array, rows: lgb.Dataset) -> tuple[Array, 
     curvature = threshold / np.maximum(sizes, max(threshold, np.median(sizes)))
     scale = (1 if weight is None else weight) / curvature.mean()
     return scale * residuals.clip(-threshold, threshold), scale * curvature
-
-
-def student(teacher: Recipe, rate: float, seed: int) -> dict[str, Any]:
-    kept = {name: value for name, value in teacher.parameters.items() if name in _OF_THE_JOB}
-    leaves = max(int(teacher.parameters.get("num_leaves", 0)), 31)
-    sizes = {"num_leaves": leaves, "min_data_in_leaf": 3, "min_data_per_group": 10}
-    return kept | sizes | {"learning_rate": rate, "seed": seed}
-
-
-def typed(recipe: Recipe) -> dict[str, Any]:
-    """The text has 0 and 1 for the booleans, which LightGBM reads only as words."""
-    params = dict(recipe.parameters) | {name: each[0] for name, each in recipe.schedules.items()}
-    for name, value in params.items():
-        if isinstance(value, str) and (kind := type(defaults().get(name))) in (bool, int, float):
-            params[name] = kind(float(value))
-    return params
 
 
 def train(recipe: Recipe, rows: Rows, rounds: int, setup: Setup) -> Any:

@@ -24,7 +24,7 @@ from .blocks import MIN_ROWS, Blocks
 from .capture import carried_by, recipe_of, refused_in
 from .datasets import dataset_features
 from .features import native_input, stored_categories, to_matrix
-from .leaves import read_sums, read_tree, shift_tree, write_tree
+from .leaves import read_sums, read_tree, shift_tree, write_sums, write_tree
 from .library import lgb
 from .model_text import ModelText, field, scale_tree
 from .scoring import as_trained, balanced, evaluated_by_lightgbm, first_metric_name, metric_of
@@ -233,6 +233,9 @@ class LightGBMTrees(Trees):
             margins += offsets
         return margins if raw else self.recipe.objective.link(margins)
 
+    def own_predict(self, X: Any) -> Callable[[], Any]:
+        return partial(self._call, self.native, to_matrix(self.recipe.schema, X))
+
     def scaled(self, factors: Array) -> LightGBMTrees:
         return LightGBMTrees(self.text.scaled(factors), self.recipe)
 
@@ -285,8 +288,9 @@ class LightGBMTrees(Trees):
                     found[rows, columns] = numbers.reshape(len(numbers), -1)
             return found
 
-        def build(values: Array) -> Trees:
-            trees = map(write_tree, text.trees, shapes, values)
+        def build(values: Array, sums: Array | None) -> Trees:
+            trees: Any = text.trees if sums is None else map(write_sums, text.trees, shapes, sums)
+            trees = map(write_tree, trees, shapes, values)
             return LightGBMTrees(text.with_trees(trees), self.recipe)
 
         def stored() -> list[Array]:

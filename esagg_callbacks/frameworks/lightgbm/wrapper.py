@@ -4,9 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...trees import Recipe
-from .capture import defaults
+from .capture import defaults, typed
 from .library import lgb
-from .trainer import typed
 from .trees import LightGBMTrees
 
 _WRAPPER_NAMES = {

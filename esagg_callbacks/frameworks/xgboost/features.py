@@ -13,7 +13,7 @@ from ...trees import Schema, Table
 from ...trees.categories import Category, as_text
 from ...trees.columns import Column
 from ...trees.schema import as_categorical
-from ...trees.tables import is_pandas, is_sparse
+from ...trees.tables import as_table, is_pandas, is_sparse
 from . import binary, document
 from .library import xgb
 
@@ -99,6 +99,24 @@ def stays_sparse(X: Any) -> bool:
     """In an estimator's training. Other rows are filled in, so that their zeros are numbers."""
     cells = X.shape[0] * X.shape[1]
     return is_sparse(X) and cells > max(_FEW_CELLS, _FILLING * X.nnz)
+
+
+def table_of(schema: Schema, matrix: Any) -> Table:
+    """From what a DMatrix holds: codes for categories, and no entry for a missing value."""
+    if stays_sparse(matrix) and not schema.columns:
+        return Table(matrix)
+    cells, values = matrix.tocoo(), np.full(matrix.shape, np.nan, np.float32)
+    values[cells.row, cells.col] = cells.data
+    listed = {place: column for place, column in schema.columns.items() if column.categories}
+    if not listed:
+        return Table(values)
+    import pandas as pd
+
+    frame = pd.DataFrame(values)
+    for place, column in listed.items():
+        codes = np.nan_to_num(values[:, place], nan=-1).astype(int)
+        frame[place] = pd.Categorical.from_codes(codes, column.categories)
+    return as_table(frame if schema.names is None else frame.set_axis(schema.names, axis=1))
 
 
 def native_input(schema: Schema, X: Any, training: bool = False, missing: float = np.nan) -> Any:

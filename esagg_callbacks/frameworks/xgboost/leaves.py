@@ -34,6 +34,16 @@ def write_tree(tree: binary.Tree, by_node: Array) -> binary.Tree:
     return tree.having(**{name: np.where(is_leaf[:, None], values, old)})
 
 
+def write_sums(tree: binary.Tree, by_node: Array) -> binary.Tree:
+    """And each node's mean, which plots and approximate contributions show."""
+    left, right = tree["left_children"].tolist(), tree["right_children"].tolist()
+    mass, means = by_node[: len(left), 0], tree["split_conditions"].astype(float)
+    for node in reversed(range(len(left))):
+        if (a := left[node]) >= 0:
+            means[node] = (means[a] * mass[a] + means[right[node]] * mass[right[node]]) / mass[node]
+    return tree.having(sum_hessian=mass, base_weights=means)
+
+
 def step_order(forest: Document, rounds: int) -> Array:
     """A round holds all parallel trees of one output before those of the next."""
     parallel = int(forest["gbtree_model_param"]["num_parallel_tree"])

@@ -66,7 +66,7 @@ _MINIMIZED = (*_SUMMABLE, *_NEGATIVE_LIKELIHOODS, "mphe", "quantile", "expectile
 Config = dict[str, Any]
 
 
-def _release() -> tuple[int, ...]:
+def release() -> tuple[int, ...]:
     return tuple(int(part) for part in xgb.__version__.split(".")[:2])
 
 
@@ -107,7 +107,7 @@ def objective_of(config: Config, custom: bool = False) -> Objective:
         task = "multilabel" if task == "binary" else task
         if name == "reg:expectileerror":
             link = "softplus_steps"
-        elif name == "reg:quantileerror" and _release() >= (3, 4):
+        elif name == "reg:quantileerror" and release() >= (3, 4):
             link = "sorted"
     if custom:  # the configuration still names an objective, but only its link is in use
         return Objective("custom", task, Link(link))
@@ -130,7 +130,7 @@ def logs_its_loss(config: Config, metric_given: Any) -> bool:
     if name == "survival:aft":  # as a default metric it ignores the distribution's scale
         return bool(metric_given)
     if name == "reg:quantileerror":  # early releases misread several quantiles
-        return outputs_of(config) == 1 or _release() >= (3, 2)
+        return outputs_of(config) == 1 or release() >= (3, 2)
     return name not in ("reg:logistic", "binary:logitraw")  # logged on another scale
 
 

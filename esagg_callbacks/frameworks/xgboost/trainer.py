@@ -13,7 +13,7 @@ from ...trees.columns import Kind
 from ...trees.tables import is_pandas
 from ...trees.trainer import MAX_ROUNDS, PREDICTING, refuse_overrides
 from . import binary, document
-from .capture import COLUMN_SAMPLING
+from .grower import XGBoostGrower
 from .library import xgb
 from .scoring import matrix_of
 
@@ -26,6 +26,9 @@ _OBJECTIVES = {
     "gamma": "reg:gamma",
     "tweedie": "reg:tweedie",
 }
+
+
+grower = XGBoostGrower
 
 
 def declared_kinds(estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
@@ -56,16 +59,6 @@ def planned(member: Recipe, seed: int) -> Recipe:
     elif member.objective.task == "binary":
         job["objective"] = "binary:logistic"
     return member.with_parameters(**job, seed=seed)
-
-
-def student(teacher: Recipe, rate: float, seed: int) -> dict[str, Any]:
-    params = teacher.parameters
-    # Weights exclude a column only from a sample of the columns.
-    excluding = ("feature_weights", *COLUMN_SAMPLING) * (0 in params.get("feature_weights", ()))
-    kept = {k: v for k, v in params.items() if k in ("interaction_constraints", *excluding)}
-    kept |= {"monotone_constraints": tuple(teacher.monotone)} if any(teacher.monotone) else {}
-    depth = max(int(params.get("max_depth", 0)), 6)
-    return kept | {"learning_rate": rate, "max_depth": depth, "seed": seed}
 
 
 def scheduled(recipe: Recipe) -> dict[str, Any]:

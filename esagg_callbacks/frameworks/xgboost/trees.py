@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ from ...trees.tables import as_table, is_sparse
 from . import binary, document, scoring
 from .boosters import load_booster, predicted
 from .capture import contents_of, recipe_of_fitted, told_by, tree_settings, with_rates
-from .features import finite, native_input, stays_sparse
-from .leaves import read_tree, signs_shown, step_order, write_tree
+from .features import finite, native_input, stays_sparse, table_of
+from .leaves import read_tree, signs_shown, step_order, write_sums, write_tree
 from .library import xgb
 from .scoring import Config
 
@@ -124,6 +124,17 @@ class XGBoostTrees(Trees):
 
     def table(self, X: Any) -> Table | None:
         return None if isinstance(X, xgb.DMatrix) else as_table(X)
+
+    def readable(self, X: Any) -> Table | None:
+        if not isinstance(X, xgb.DMatrix):
+            return as_table(X)
+        if self.recipe.schema.calendar:
+            return None
+        unset = 0 if self.recipe.needs_offset and contents_of(X).offset is None else None
+        return table_of(self.recipe.schema, self.training_input(X, self.prepare(X, unset)))
+
+    def own_predict(self, X: Any) -> Callable[[], Any]:
+        return partial(self.native.inplace_predict, self.native_input(X), validate_features=False)
 
     def recoded(self, schema: Schema, rows: Table) -> XGBoostTrees:
         """A model of one round shows how XGBoost writes the categories down."""
@@ -372,8 +383,9 @@ class XGBoostTrees(Trees):
                     "DMatrix, or the rows themselves."
                 ) from error
 
-        def build(values: Array) -> Trees:
-            return made_of(list(map(write_tree, trees, values)))
+        def build(values: Array, sums: Array | None) -> Trees:
+            written = list(map(write_tree, trees, values))
+            return made_of(written if sums is None else list(map(write_sums, written, sums)))
 
         intercept = np.zeros(self.recipe.outputs)
         if not self.recipe.needs_offset:
