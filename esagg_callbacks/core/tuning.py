@@ -27,24 +27,16 @@ class Tuning:
     preset_stretch: float = 0.8  # the same, for members whose validated runs were hasty
     onward: float = 1.7  # how much further a member goes that was still gaining at its end
     # Compression
-    made_rows: float = 24_000
-    fewest_copies: float = 2
+    made_rows: float = 24_000  # the user's own included
+    fewest_copies: float = 3  # of the user's rows
     most_copies: float = 20
     mixed_share: float = 0.5  # of a made row's features, which come from its partner
-    fewest_shared: int = 1  # trees in which partners share a leaf
-    most_shared: int = 2
-    student_rate: float = 2.5  # over the root of its rounds
-    leaf_rows: int = 10
-    extra_depth: int = 0
-    catboost_batches: int = 12
-    student_bins: int = 255
-    squares_damping: float = 2
-    log_loss_damping: float = 0.05
-    class_caution: float = 1.5
-    longest_step: float = 3
-    first_backfits: int = 3
-    regrowths: int = 1
-    later_backfits: int = 2
+    student_rate: float = 1.3  # over the root of its rounds
+    squares_damping: float = 8  # the curvature that is added to each leaf's
+    log_loss_damping: float = 0.4
+    leaf_shrinkage: float = 0.6
+    class_caution: float = 1.2  # on the curvature, since all classes step at once
+    backfits: int = 3  # passes before regrowing, and one fewer after it
 
 
 TUNED = Tuning()

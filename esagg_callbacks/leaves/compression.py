@@ -15,10 +15,13 @@ from ..trees.trainer import Grower, Grown
 from .imitation import Imitation
 from .rows import looked_up
 
+_HIGHEST_RATE = 0.8
+_LONGEST_STEP = 3  # in log-odds
+
 
 @dataclass
 class _Batch:
-    """Rounds that were grown in one call, and are kept or dropped together."""
+    """Rounds that were grown in one call."""
 
     grown: Grown
     values: Array  # (rounds, outputs, nodes)
@@ -35,30 +38,30 @@ class Student:
 
     def fit(self, rounds: int, bar: Any) -> tuple[list[Grown], Array]:
         """The rounds, and their leaves as (rounds, outputs, nodes) in the teacher's units."""
-        rate = float(np.clip(TUNED.student_rate / np.sqrt(rounds), 0.1, 0.8))
-        parts = np.array_split(np.arange(rounds), min(self._grower.most_batches, rounds))
-        regrowths = TUNED.regrowths if len(parts) > 1 else 0
-        bar.total = rounds * (1 + regrowths)
+        habits = self._grower.habits
+        rate = min(habits.pace * TUNED.student_rate / rounds**0.5, _HIGHEST_RATE)
+        parts = np.array_split(np.arange(rounds), min(habits.most_batches, rounds))
+        regrows = len(parts) == rounds > 1
+        bar.total = rounds * (1 + regrows)
         for part in parts:
-            self._batches.append(self._grown(len(part), rate, rate))
+            self._batches.append(self._grown(len(part), rate))
             bar.update(len(part))
-        self._backfit(TUNED.first_backfits)
-        for _ in range(regrowths):
-            for place in self._rng.permutation(len(self._batches)).tolist():
-                self._regrow(place)
-                bar.update(len(self._batches[place].values))
-            self._backfit(TUNED.later_backfits)
+        self._backfit(TUNED.backfits)
+        for place in self._rng.permutation(rounds).tolist() if regrows else ():
+            self._regrow(place)
+            bar.update()
+        self._backfit(TUNED.backfits - regrows)
         values = np.concatenate([batch.values for batch in self._batches]) * self._goal.unit
         values[0] += self._goal.centre
         return [batch.grown for batch in self._batches], values
 
-    def _grown(self, rounds: int, rate: float, share: float) -> _Batch:
+    def _grown(self, rounds: int, rate: float) -> _Batch:
         """On what the margins leave unexplained, to which it is then added."""
         gradient, curvature = self._goal.slopes(self._margins)
         grown = self._grower.grow(gradient, curvature, rounds, rate)
         batch = _Batch(grown, np.zeros(grown.values.shape))
         for round in range(rounds):
-            self._step(batch, round, share, None if round else (gradient, curvature))
+            self._step(batch, round, rate, None if round else (gradient, curvature))
         return batch
 
     def _step(
@@ -66,17 +69,22 @@ class Student:
     ) -> None:
         """A share of Newton's step for the leaves of one round."""
         places, values = batch.grown.numbers[round] + self._shifts, batch.values[round]
+        by_row = slopes or self._goal.slopes(self._margins)
         gradient, curvature = (
             np.bincount(places.ravel(), each.ravel(), values.size).reshape(values.shape)
-            for each in slopes or self._goal.slopes(self._margins)
+            for each in by_row
         )
-        curvature += self._goal.damping
+        # Leaves are drawn towards zero as far as they are small beside what is left to explain.
+        noise = np.vdot(by_row[0], by_row[0])
+        signal = np.sum(curvature * values**2) + 1e-3 * noise
+        penalty = TUNED.leaf_shrinkage * noise / signal if noise and values.any() else 0
+        gradient, curvature = gradient + penalty * values, curvature + self._goal.damping + penalty
         if self._is_monotone:
             move = _along(batch.grown.values[round], values, gradient, curvature, share)
         else:
             move = -share * gradient / curvature
             if not self._goal.is_quadratic:
-                move = move.clip(-TUNED.longest_step, TUNED.longest_step)
+                move = move.clip(-_LONGEST_STEP, _LONGEST_STEP)
         values += move
         self._margins += move.take(places)
 
@@ -87,14 +95,12 @@ class Student:
                 self._step(*rounds[place], 1.0)
 
     def _regrow(self, place: int) -> None:
-        """Take a batch out, grow another on what the rest leave, and keep the better."""
+        """Take a round out, grow another on what the rest leave, and keep the better."""
         old, before = self._batches[place], self._margins.copy()
-        for values, numbers in zip(old.values, old.grown.numbers, strict=True):
-            self._margins -= values.take(numbers + self._shifts)
-        rounds = len(old.values)
-        new = self._grown(rounds, rate := float(1 / np.sqrt(rounds)), rate)
-        for round in list(range(rounds)) * ((rounds > 1) + (not self._goal.is_quadratic)):
-            self._step(new, round, 1.0)
+        self._margins -= old.values[0].take(old.grown.numbers[0] + self._shifts)
+        new = self._grown(1, 1.0)
+        if not self._goal.is_quadratic:
+            self._step(new, 0, 1.0)
         if self._goal.loss(self._margins) < self._goal.loss(before):
             self._batches[place] = new
         else:

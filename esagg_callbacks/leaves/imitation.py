@@ -107,4 +107,4 @@ class _OfClasses(_OfProbabilities):
 
     def slopes(self, margins: Array) -> tuple[Array, Array]:
         gradient, curvature = super().slopes(margins)
-        return gradient, TUNED.class_caution * curvature  # all classes step at once
+        return gradient, TUNED.class_caution * curvature

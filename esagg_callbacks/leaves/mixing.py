@@ -29,7 +29,7 @@ def pooled(schema: Schema, tables: Sequence[Table]) -> Table:
 
 def partners(numbers: Array, rows: Array, rng: np.random.Generator) -> Array:
     """For each of `rows`, another that shares its leaf in one or two of these (trees, rows)."""
-    trees = rng.choice(len(numbers), rng.integers(TUNED.fewest_shared, TUNED.most_shared + 1))
+    trees = rng.choice(len(numbers), rng.integers(1, 3))
     cells = np.zeros(numbers.shape[1], np.int64)
     for tree in trees:
         cells = cells * 2**16 + numbers[tree]

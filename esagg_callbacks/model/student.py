@@ -74,7 +74,7 @@ class Teacher:
         template, rounds = self.template, options.max_rounds
         assert rounds is not None
         with tqdm(total=rounds, desc="Compressing", disable=not options.verbose) as bar:
-            X, goal = self._labelled(self._made(rows, rounds, leaves, options))
+            X, goal = self._labelled(self._made(rows, rounds, options))
             unused = explaining.unused_columns(self.members, template.recipe.schema)
             plan = Plan(leaves, goal.damping, unused, goal.goal, options.seed % 2**31)
             grower, signs = (
@@ -105,10 +105,13 @@ class Teacher:
         found = (each.predict(made.X, self.no_offset, True) for each in candidates)
         return int(np.argmin([goal.distance(each.reshape(len(each), -1).T) for each in found]))
 
-    def _made(self, rows: Rows, rounds: int, leaves: int, options: Options) -> Iterator[Rows]:
+    def _made(self, rows: Rows, rounds: int, options: Options) -> Iterator[Rows]:
         """The user's own rows, and then copies with features from similar rows."""
         rng, own = np.random.default_rng(options.seed), rows.X.shape[0]
-        wanted = np.clip(TUNED.made_rows, TUNED.fewest_copies * own, TUNED.most_copies * own)
+        thirst = trainer_of(self.template.framework).grower.habits.thirst
+        wanted = max(
+            thirst * min(TUNED.made_rows, TUNED.most_copies * own), TUNED.fewest_copies * own
+        )
         copies = min(wanted, self._most_rows(rows.X, rounds, options.memory_limit)) / own
         yield rows if copies >= 1 else rows.take(np.flatnonzero(rng.random(own) < copies))
         if copies > 1 + 1 / own:
@@ -158,4 +161,5 @@ class Teacher:
 
 def usual_leaves(trees: Trees, rounds: int) -> int:
     """Of a tree in those first rounds. A student keeps to that, so that leaves shrink too."""
-    return max(round(trees.leaves(min(rounds, trees.n_rounds)).counts.mean()), 2)
+    counts = trees.leaves(min(rounds, trees.n_rounds)).counts
+    return round(max(counts.mean(), np.median(counts), 2))  # a few stunted trees lower the mean

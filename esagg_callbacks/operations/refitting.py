@@ -98,10 +98,10 @@ def refit(
     model, sources = sources_of(model, split_of(train, valid), options, new_trees)
     _require_joinable(sources[0])
     if not new_trees:
-        return _refitted(sources, options, new_trees=False)
+        return refitted(sources, options, new_trees=False)
     for source in sources:
         _require_parameters(source)
-    whole = _refitted(sources, replace(options, max_rounds=None), new_trees=True)
+    whole = refitted(sources, replace(options, max_rounds=None), new_trees=True)
     if max_rounds is None or whole.n_rounds <= max_rounds:
         return whole
     return refit_within_budget(whole, sources, options)
@@ -115,12 +115,12 @@ def refit_within_budget(
     lesson = Lesson.of(whole, sources, with_validation=True)
     candidates = [lesson.student(options)]
     if rivals := best_to_cut(sources, options.max_rounds):
-        candidates += _refitted(rivals, options, new_trees=False).members
+        candidates += refitted(rivals, options, new_trees=False).members
     best = lesson.teacher.closest([each.tapered for each in candidates], lesson.rows, options.seed)
     return assemble(Contents([candidates[best]]), Origin(is_refitted=True))
 
 
-def _refitted(sources: Sequence[Source], options: Options, new_trees: bool) -> AggregatedBooster:
+def refitted(sources: Sequence[Source], options: Options, new_trees: bool) -> AggregatedBooster:
     members = []
     for part, weights in settle(sources, second_path, options, learns_validation=True)[0]:
         validated = part.recording.loss_of(weights / weights.sum())

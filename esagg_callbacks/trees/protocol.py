@@ -122,7 +122,7 @@ class Trees(Reader, ABC):
         return margins if raw else self.recipe.objective.link(margins)
 
     def own_predict(self, X: Any) -> Callable[[], Any]:
-        """The framework's own call on these rows, for timing it."""
+        """The framework's own call, on these rows converted beforehand, for timing it."""
         return partial(self.predict, X, 0 if self.recipe.needs_offset else None, False)
 
     def exports_its_link(self) -> bool:

@@ -1,5 +1,6 @@
 """What a plug-in's `trainer` module offers: the one way in which we train with its framework."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -50,11 +51,22 @@ class Grown(NamedTuple):
     handle: Any
 
 
+class Habits(NamedTuple):
+    """What suits a framework's trees. The defaults are for those that grow leaf by leaf."""
+
+    pace: float = 1  # a factor on a student's rate
+    thirst: float = 1  # a factor on the number of made rows
+    most_batches: int = sys.maxsize  # the calls of `grow` over which its rounds are spread
+
+
 class Grower(Protocol):
     """Grows trees on one set of rows, from whatever gradients it is given."""
 
     nodes: int  # above any leaf's number
-    most_batches: int  # the calls of `grow` over which a student's rounds are best spread
+    habits: Habits
+
+    def __init__(self, teacher: Any, X: Any, plan: Plan) -> None:
+        """Within the constraints of the teacher's trees, on their `training_input`."""
 
     def grow(self, gradient: Array, curvature: Array, rounds: int, rate: float) -> Grown:
         """Both are (outputs, rows). `rate` is for the steps between several rounds."""
@@ -72,8 +84,7 @@ class Trainer(Protocol):
     def planned(self, member: Recipe, seed: int) -> Recipe:
         """With parameters for its objective and constraints, or else an UnsupportedError."""
 
-    def grower(self, teacher: Any, X: Any, plan: Plan) -> Grower:
-        """Within the constraints of the teacher's trees, on their `training_input`."""
+    grower: type[Grower]
 
     def declared_kinds(self, estimator: Any, names: list[Any] | None) -> dict[int, Kind]:
         """Of the columns that an unfitted wrapper wants in a form of their own."""

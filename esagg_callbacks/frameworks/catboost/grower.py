@@ -7,14 +7,14 @@ less the baseline, so the baseline can stand for any.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...core.checks import Array
-from ...core.tuning import TUNED
 from ...trees.tables import is_pandas
-from ...trees.trainer import Grown, Plan
+from ...trees.trainer import Grown, Habits, Plan
 from .capture import serialized
 from .features import pool_arguments
 from .library import catboost
@@ -34,6 +34,9 @@ _DEEPEST, _LONGEST_STEP = 10, 8
 
 
 class CatBoostGrower:
+    # Symmetric trees learn slowly. Each call costs much, and each row little.
+    habits = Habits(pace=3, thirst=2.5, most_batches=4)
+
     def __init__(self, teacher: CatBoostTrees, X: Any, plan: Plan) -> None:
         own, schema = teacher.recipe.parameters, teacher.recipe.schema
         depth = min(plan.leaves.bit_length() - 1, _DEEPEST)
@@ -46,13 +49,19 @@ class CatBoostGrower:
             "random_seed": plan.seed,
             "thread_count": teacher.threads or -1,
         }
-        # The labels stay the same, and so then do the statistics of categories in every batch.
-        self._labels = plan.goal.T.astype(np.float32)
         options: dict[str, Any] = {"thread_count": teacher.threads or -1} | pool_arguments(schema)
         options["feature_names"] = None if is_pandas(X) else schema.names and list(schema.names)
-        self._pool = catboost.Pool(X, self._labels.squeeze(), **options)
+        self._pool_of = partial(catboost.Pool, X, **options)
+        # Batches can be added up only if their statistics of categories are the same. So one output
+        # keeps its labels, and several, which take no baseline, do without any that read labels.
+        self._labels = plan.goal[0].astype(np.float32)
+        self._pool = self._pool_of(self._labels) if len(plan.goal) == 1 else None
+        if self._pool is None:
+            self._params |= {"simple_ctr": ["Counter"], "combinations_ctr": ["Counter"]}
+            self._params["one_hot_max_size"] = 255
         has_words = schema.places("text") or schema.places("embedding")  # whose models do not add
-        self.most_batches = 1 if has_words else TUNED.catboost_batches
+        if has_words:
+            self.habits = self.habits._replace(most_batches=1)
         self._teacher, self.nodes = teacher, 2**depth
 
     def grow(self, gradient: Array, curvature: Array, rounds: int, rate: float) -> Grown:
@@ -61,21 +70,24 @@ class CatBoostGrower:
         if np.ptp(weight):
             longest = _LONGEST_STEP * np.sqrt(np.average(steps**2, weights=weight, axis=1).sum())
             weight = np.maximum(weight, np.abs(gradient).max(axis=0) / (longest + 1e-300))
-        self._pool.set_baseline(self._labels + (gradient / weight).T)
-        self._pool.set_weight(weight)
+        if (pool := self._pool) is None:
+            pool = self._pool_of(-(gradient / weight).T)
+        else:
+            pool.set_baseline((self._labels + gradient / weight).T)
+        pool.set_weight(weight)
         params: dict[str, Any] = {
             "iterations": rounds,
             "learning_rate": rate,
             "metric_period": rounds,
         }
         params |= {name: value for name, value in self._params.items() if value is not None}
-        model = catboost.CatBoost(params).fit(self._pool)
+        model = catboost.CatBoost(params).fit(pool)
         counts, outputs = model.get_tree_leaf_counts().astype(int), len(gradient)
         values = np.zeros((len(counts), self.nodes, outputs))
         values[np.arange(self.nodes) < counts[:, None]] = model.get_leaf_values().reshape(
             -1, outputs
         )
-        numbers = model.calc_leaf_indexes(self._pool, thread_count=params["thread_count"])
+        numbers = model.calc_leaf_indexes(pool, thread_count=params["thread_count"])
         numbers = np.ascontiguousarray(numbers.T, np.min_scalar_type(self.nodes - 1))
         return Grown(numbers[:, None], values.transpose(0, 2, 1), model)
 

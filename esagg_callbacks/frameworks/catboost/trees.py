@@ -250,7 +250,7 @@ class CatBoostTrees(Trees):
         return margins if raw else self.recipe.objective.link(margins)
 
     def own_predict(self, X: Any) -> Callable[[], Any]:
-        return partial(self.export().predict, self.native_input(X), thread_count=self.threads or -1)
+        return partial(self._call, self.prepare(X, 0).features)
 
     def exports_its_link(self) -> bool:
         return self.recipe.classes is not None or super().exports_its_link()

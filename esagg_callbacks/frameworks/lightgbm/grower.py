@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.checks import Array
-from ...core.tuning import TUNED
-from ...trees.trainer import Grown, Plan, blanked
+from ...trees.trainer import Grown, Habits, Plan, blanked
 from .capture import cached_scores, typed
 from .library import lgb
 from .model_text import ModelText, field
@@ -28,24 +26,26 @@ _SETTINGS |= {"deterministic": True, "force_col_wise": True}
 
 
 class LightGBMGrower:
-    most_batches = sys.maxsize
+    habits = Habits()
 
     def __init__(self, teacher: LightGBMTrees, X: Any, plan: Plan) -> None:
         own = typed(teacher.recipe)
         params = {name: own[name] for name in _OF_THE_JOB if name in own} | _SETTINGS
         params |= {"num_leaves": plan.leaves, "num_class": len(plan.goal), "seed": plan.seed}
-        params |= {"min_data_in_leaf": TUNED.leaf_rows, "lambda_l2": plan.damping}
-        params |= {"max_bin": TUNED.student_bins, "num_threads": teacher.threads or 0}
-        params |= {"feature_pre_filter": False}  # a set without features cannot be trained on
+        params |= {"min_data_in_leaf": 10, "lambda_l2": plan.damping}
+        params |= {"num_threads": teacher.threads or 0}
         options = {"categorical_feature": own.get("categorical_feature") or "auto"}
         data = lgb.Dataset(blanked(X, plan.unused), np.zeros(X.shape[0]), params=params, **options)
         self._booster = lgb.Booster(params, data)
+        ranges = field(self._booster.model_to_string(), "feature_infos")
+        self._can_split = set(ranges) != {"none"}
         self._teacher, self._X, self.nodes = teacher, X, plan.leaves
 
     def grow(self, gradient: Array, curvature: Array, rounds: int, rate: float) -> Grown:
         booster, outputs = self._booster, len(gradient)
         before, done = self._scores().copy(), booster.current_iteration()
-        booster.update(fobj=lambda *_: (gradient.T.squeeze(), curvature.T.squeeze()))
+        if self._can_split:
+            booster.update(fobj=lambda *_: (gradient.T.squeeze(), curvature.T.squeeze()))
         numbers = np.zeros(gradient.shape, np.min_scalar_type(self.nodes - 1))
         values = np.zeros((outputs, self.nodes))
         if booster.current_iteration() == done:  # it has found no split

@@ -234,7 +234,7 @@ class LightGBMTrees(Trees):
         return margins if raw else self.recipe.objective.link(margins)
 
     def own_predict(self, X: Any) -> Callable[[], Any]:
-        return partial(self._call, self.native, to_matrix(self.recipe.schema, X))
+        return partial(self._call, self.native, self.prepare(X, 0).features)
 
     def scaled(self, factors: Array) -> LightGBMTrees:
         return LightGBMTrees(self.text.scaled(factors), self.recipe)

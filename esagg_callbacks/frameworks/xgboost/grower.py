@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.checks import Array
-from ...core.tuning import TUNED
-from ...trees.trainer import Grown, Plan, blanked
+from ...trees.trainer import Grown, Habits, Plan, blanked
 from . import binary, document
 from .boosters import predicted
 from .library import xgb
@@ -21,18 +19,18 @@ _USUAL_DEPTH = 6
 
 
 class XGBoostGrower:
-    most_batches = sys.maxsize
+    habits = Habits()
 
     def __init__(self, teacher: XGBoostTrees, X: Any, plan: Plan) -> None:
         recipe, own = teacher.recipe, teacher.recipe.parameters
         params = {name: own[name] for name in ("interaction_constraints",) if name in own}
         params |= {"monotone_constraints": tuple(signs)} if any(signs := teacher.monotone()) else {}
-        # XGBoost's time to predict follows the depth.
-        depth = max(int(own.get("max_depth", 0)), _USUAL_DEPTH, (plan.leaves - 1).bit_length())
-        params |= {"max_depth": depth + TUNED.extra_depth, "max_leaves": plan.leaves}
+        # Deeper trees would gain little, and XGBoost's time to predict follows the depth.
+        depth = max(int(own.get("max_depth", 0)) or _USUAL_DEPTH, (plan.leaves - 1).bit_length())
+        params |= {"max_depth": depth, "max_leaves": plan.leaves}
         params |= {"grow_policy": "lossguide", "tree_method": "hist", "learning_rate": 1}
         params |= {"reg_lambda": plan.damping, "min_child_weight": plan.damping}
-        params |= {"max_bin": TUNED.student_bins, "max_cat_to_onehot": 4, "base_score": 0}
+        params |= {"max_cat_to_onehot": 4, "base_score": 0}
         params |= {"seed": plan.seed, "nthread": teacher.threads or 0}
         places = recipe.schema.places("category")
         types = ["qc"[place in places] for place in range(recipe.schema.count)]

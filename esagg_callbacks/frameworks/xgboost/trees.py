@@ -134,7 +134,9 @@ class XGBoostTrees(Trees):
         return table_of(self.recipe.schema, self.training_input(X, self.prepare(X, unset)))
 
     def own_predict(self, X: Any) -> Callable[[], Any]:
-        return partial(self.native.inplace_predict, self.native_input(X), validate_features=False)
+        matrix = self.recipe.schema.matrix(X)
+        matrix = matrix if is_sparse(matrix) else np.ascontiguousarray(matrix, np.float32)
+        return partial(self.native.inplace_predict, matrix, validate_features=False)
 
     def recoded(self, schema: Schema, rows: Table) -> XGBoostTrees:
         """A model of one round shows how XGBoost writes the categories down."""
