@@ -117,3 +117,8 @@ def test_claim_rates_keep_their_exposure_and_weights_on_each_framework(run):
     for rates in found["rates"].values():
         assert rates @ np.exp(test.offset) == pytest.approx(test.y.sum(), rel=0.05)
         assert np.corrcoef(rates, truth)[0, 1] > 0.95
+
+
+def test_the_small_model_beats_early_stopping_with_a_quarter_of_its_trees(run):
+    (loss, trees, size), (our_loss, our_trees, our_size) = run("small_model")[0]["figures"].values()
+    assert our_loss < loss and our_trees <= trees / 4 and our_size < size / 3

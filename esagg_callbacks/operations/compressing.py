@@ -52,14 +52,14 @@ class Lesson(NamedTuple):
         return self.source.taught(student, self.with_validation)
 
 
+def can_mix(sources: Sequence[Source]) -> bool:
+    return all(rows.readable is not None for each in sources for rows in (each.train, each.valid))
+
+
 def can_compress(sources: Sequence[Source]) -> bool:
-    """A student needs features to mix, and must know the constraints that it is to keep."""
-    return all(
-        "parameters" not in source.member.trees.recipe.unknown
-        and source.train.readable is not None
-        and source.valid.readable is not None
-        for source in sources
-    )
+    """A student must know the constraints that it is to keep."""
+    recipes = (source.member.trees.recipe for source in sources)
+    return not any("parameters" in each.unknown for each in recipes) and can_mix(sources)
 
 
 def best_to_cut(sources: Sequence[Source], max_rounds: int) -> list[Source]:

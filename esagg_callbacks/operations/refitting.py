@@ -20,7 +20,7 @@ from ..model.booster import AggregatedBooster, Origin, assemble
 from ..model.file import Contents
 from ..model.member import Member
 from ..trees import Prefix, Rows, Setup, Trees
-from .compressing import Lesson, best_to_cut
+from .compressing import Lesson, best_to_cut, can_mix
 from .novelty import plan_without_old_trees
 from .settling import settle
 from .sources import Source, held_by, sources_of, split_of
@@ -104,6 +104,8 @@ def refit(
     whole = refitted(sources, replace(options, max_rounds=None), new_trees=True)
     if max_rounds is None or whole.n_rounds <= max_rounds:
         return whole
+    if not can_mix(sources):
+        return refitted(sources, options, new_trees=False)
     return refit_within_budget(whole, sources, options)
 
 

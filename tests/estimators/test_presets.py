@@ -41,11 +41,10 @@ def test_refit_covers_the_validated_distance_in_smaller_steps(runs):
     assert slow * rounds == pytest.approx(distance * (every / some) ** 0.8, rel=0.01)
 
 
-@pytest.mark.parametrize("options", [{"refit": False}, {"max_rounds": 30}])
-def test_without_a_free_refit_the_rate_stays(runs, options):
-    model = fitted(**options)
+def test_without_a_refit_the_rate_stays(runs):
+    model = fitted(refit=False)
     assert {rate for rate, _, _ in runs} == {portfolio._SAMPLED.parameters["learning_rate"]}
-    assert model.n_trees <= options.get("max_rounds", runs[0][2])
+    assert model.n_trees <= runs[0][2]
 
 
 def test_member_that_is_still_gaining_goes_on(runs):

@@ -68,7 +68,11 @@ def test_shap_values_add_up_to_the_aggregates_margin(framework, task, members):
     assert_close(values.reshape(*margins.shape, -1).sum(axis=-1), margins)
 
 
-@pytest.mark.parametrize("operation", [lambda model, *_: model, esagg.refine, esagg.refit])
+def student(model, train, _):
+    return model.distill(train[0][:60], max_rounds=6)
+
+
+@pytest.mark.parametrize("operation", [lambda model, *_: model, esagg.refine, esagg.refit, student])
 def test_onnx_runtime_predicts_the_same(framework, task, operation, tmp_path):
     runtime, tools = pytest.importorskip("onnxruntime"), pytest.importorskip("onnxmltools")
     data, path = make_data(task), tmp_path / "model.onnx"
@@ -88,10 +92,13 @@ def test_onnx_runtime_predicts_the_same(framework, task, operation, tmp_path):
     assert_close(output.reshape(expected.shape), expected, 1e-4)
 
 
-@pytest.mark.parametrize("members", [1, 2])
+@pytest.mark.parametrize("members", [1, 2, "student"])
 def test_treelite_predicts_the_same(live_framework, task, members):
     treelite = pytest.importorskip("treelite")
-    model = esagg.average([stopped_model(live_framework, task, s) for s in range(members)])
+    if members == "student":
+        model = student(stopped_model(live_framework, task, 0), *pairs(make_data(task)))
+    else:
+        model = esagg.average([stopped_model(live_framework, task, s) for s in range(members)])
     loaded = getattr(treelite.frontend, f"from_{live_framework}")(model.to_native())
     X = make_data(task).test.X
     assert_close(treelite.gtil.predict(loaded, X).squeeze(), model.predict(X))

@@ -170,7 +170,8 @@ def test_average_takes_weights(framework):
         assert_close(found, expected)
     reported = model.report(test.y).to_dict()["metrics"]["aggregate_test"]
     assert reported == pytest.approx(np.mean((expected - test.y) ** 2), rel=1e-5)
-    smaller = esagg.average([model], max_rounds=10)
+    smaller = esagg.average([model], max_rounds=model.n_rounds - 1)
+    assert smaller.n_rounds < model.n_rounds
     assert [member.share for member in smaller.members] == pytest.approx([0.75, 0.25])
     for weights in [1, 1], [1, -1, 1], [0, 0, 0]:
         with pytest.raises(ValueError, match="weights must be"):

@@ -56,10 +56,11 @@ def test_a_small_refit_is_close_to_the_whole_and_far_ahead_of_early_rounds(frame
     data = make_data(task, rows=(500, 300, 2000), frame=True)
     run = train(framework, data, SLOW[framework], 50)
     model = run.aggregate()
-    whole, small = (esagg.refit(model, *pairs(data), max_rounds=n) for n in (None, 8))
-    assert small.n_rounds == 8 and len(small.members) == 1
+    budget = 16 if framework == "catboost" else 8  # a symmetric tree has few splits
+    whole, small = (esagg.refit(model, *pairs(data), max_rounds=n) for n in (None, budget))
+    assert small.n_rounds == budget and len(small.members) == 1
     assert loss(small, data.test) < 1.07 * loss(whole, data.test)
-    assert loss(small, data.test) < 0.9 * loss(run.aggregate(max_rounds=8), data.test)
+    assert loss(small, data.test) < 0.9 * loss(run.aggregate(max_rounds=budget), data.test)
     assert leaves_of(small).counts.max() <= leaves_of(model).counts.max()
     assert_close(margins(small.to_native(), data.test.X), small.predict(data.test.X, raw=True))
 
@@ -325,3 +326,26 @@ def test_budgets_are_compared_with_early_stopping(framework):
         assert ours[0][cost] < ours[1][cost] < stopped[cost]
     assert all(row["seconds"] > 0 for row in table) and json.dumps(table)
     assert table.plot()[0].get_xlabel() == "Rounds"
+
+
+def test_rows_that_cannot_be_mixed_or_unknown_constraints_lead_to_a_cut():
+    data = make_data(frame=True)
+    hidden = train("catboost", data).aggregate(), *containers("catboost", data)
+    booster = train("xgboost", data := make_data(), callback=None).booster
+    loaded = type(booster)(model_file=booster.save_raw()), *pairs(data)
+    for arguments in hidden, loaded:
+        small = esagg.refine(*arguments, max_rounds=5)
+        assert small.n_rounds <= 5 and "student" not in small.recording.kinds
+
+
+def test_a_student_reads_text_and_many_categories():
+    data, rng = make_data("multiclass", frame=True), np.random.default_rng(0)
+    X, y = data.train.X, data.train.y
+    X["shop"] = (100 * y + rng.integers(100, size=500)).astype(str)
+    X["note"] = np.array(["good one", "bad one", "so so"])[(y + (rng.random(500) < 0.2)) % 3]
+    quiet = {"verbose": 0, "allow_writing_files": False, "n_estimators": 10}
+    for columns, labels in ({"text_features": ["note"]}, y), ({}, y), ({}, y > 0):
+        own = {"cat_features": ["colour", "shop", "note"][: 3 - len(columns)]} | columns
+        fitted = esagg.AggregatedClassifier(learner("catboost", "binary", **quiet, **own))
+        small = fitted.set_params(random_state=0).fit(X, labels).booster_.distill(X, max_rounds=8)
+        assert pickle.loads(pickle.dumps(small)).n_rounds == 8 and small.fidelity.r2 > 0.7
