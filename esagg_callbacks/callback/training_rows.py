@@ -23,10 +23,11 @@ _TOLD_APART = 0.1  # the share of twins below which later rounds would show no m
 
 @dataclass
 class TrainingRows:
-    """Of one fold. The features are often gone or binned, but equal rows have equal scores."""
+    """Of one fold. Where the features are gone or binned, equal rows still have equal scores."""
 
     X: Any
     y: Array
+    valid_X: Any
     valid_y: Array
     scores: Callable[[], tuple[Array, Array]] | None  # of the training and the validation rows
     # Turns the training scores into the sums of their leaves, where no leaves can be looked up.
@@ -36,9 +37,7 @@ class TrainingRows:
     def after(self, rounds: int, trees: Callable[[], Trees]) -> None:
         """`rounds` counts those of this run."""
         if rounds == 1:
-            with suppress(ValueError, TypeError):  # the framework can read them, so it trains on
-                if (marks := trees().feature_marks(self.X)) is not None:
-                    self.learned = (Fingerprint.of(marks.labelled(self.y), FEATURES),)
+            self._compare_features(trees())
         if self.scores is None or rounds < _FIRST_LOOK or rounds & (rounds - 1):
             return
         scores = self.scores()
@@ -49,6 +48,20 @@ class TrainingRows:
             self.learned = self._by_leaves(trees(), scores[0])
         if labelled.twins < _TOLD_APART:
             self.scores = None
+
+    def _compare_features(self, trees: Trees) -> None:
+        def marks_of(X: Any) -> Marks | None:
+            with suppress(ValueError, TypeError):  # the framework can read them, so it trains on
+                return trees.feature_marks(X)
+            return None
+
+        if (trained := marks_of(self.X)) is None:
+            return
+        self.learned = (Fingerprint.of(labelled := trained.labelled(self.y), FEATURES),)
+        if (valid := marks_of(self.valid_X)) is not None:
+            self.scores = None  # which could tell no more
+            if labelled.holds(valid.labelled(self.valid_y)):
+                refuse()
 
     def _by_leaves(self, trees: Trees, scores: Array) -> tuple[Fingerprint, ...]:
         if self.to_sums is None:

@@ -197,3 +197,18 @@ def test_the_hashes_that_saved_models_rely_on_stay_as_they_are():
     assert row_hashes(X).tolist() == row_hashes(sparse.csr_matrix(X)).tolist() == expected
     expected = [1642510963956492540, 17791626273849095684]
     assert labelled(X, np.array([0, 1])).hashes.tolist() == expected
+
+
+def test_a_wrappers_callback_sees_overlap_in_its_first_round(live_framework):
+    data = make_data("binary", frame=True)
+    partly = mixed_in(data.valid, data.train, 0.15)
+    callback = (esagg.LightGBMCallback if live_framework == "lightgbm" else esagg.XGBoostCallback)()
+    wrapper = learner(
+        live_framework, "binary", n_estimators=2, max_depth=1, enable_categorical=True
+    )
+    options = {"callbacks": [callback]}
+    if live_framework == "xgboost":
+        wrapper, options = wrapper.set_params(**options), {}
+    wrapper.fit(*pairs(data)[0], eval_set=list(pairs(data)), **options)
+    with refused(LEARNED):
+        wrapper.fit(*pairs(data)[0], eval_set=[pairs(data)[0], (partly.X, partly.y)], **options)

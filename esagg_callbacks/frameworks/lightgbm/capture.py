@@ -209,9 +209,15 @@ class Call:
         self.callbacks, self.training_name = call["callbacks_after_iter"], booster._train_data_name
         self.cuts = not is_cv and not call["keep_training_booster"]  # the booster, if it is stopped
 
-    def features(self, training: lgb.Dataset) -> Any:
-        """Those that the wrapper was given. A file is not read a second time."""
-        return self._fit.get("X", None if isinstance(self.all_rows.data, str | Path) else training)
+    def features(self, dataset: lgb.Dataset) -> Any:
+        """Those that the wrapper was given, or else the Dataset. A file is not read again."""
+        given = zip(self._fit.get("valid_sets", ()), self._fit.get("eval_set") or (), strict=False)
+        if self._fit and dataset is self._booster.train_set:
+            return self._fit["X"]
+        is_file = isinstance(dataset.data, str | Path) or isinstance(self.all_rows.data, str | Path)
+        return next(
+            (pair[0] for each, pair in given if each is dataset), None if is_file else dataset
+        )
 
     def labels_of(self, dataset: lgb.Dataset) -> Array:
         """Numbered as in training. LightGBM 4.7 hands `eval_y` on without encoding it."""

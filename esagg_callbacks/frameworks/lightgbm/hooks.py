@@ -161,17 +161,18 @@ class LightGBMCallback(LiveCallback):
                 for each in call.callbacks
             ]
         mislabelled = not np.array_equal(contents[0].y, sets[0].get_label())
-        self._training_features = call.features
+        self._features_of = call.features
         self._follow(recipe, outline, call.feval, mislabelled)
-        del self._training_features
+        del self._features_of
 
     def _rows_trained_on(self) -> list[TrainingRows]:
         def of(fold: LiveFold, valid: Targets) -> TrainingRows:
             rows, link = contents_of(fold.booster.train_set), self._link
             y = scoring.as_trained(Targets(rows.y), fold.recipe.objective).y
             return TrainingRows(
-                self._training_features(fold.booster.train_set),
+                self._features_of(fold.booster.train_set),
                 y,
+                self._features_of(fold.dataset),
                 valid.y,
                 # Under DART, reading the training scores would change the run.
                 None if fold.dart else lambda: (cached_scores(fold.booster, -1), fold.scores()),

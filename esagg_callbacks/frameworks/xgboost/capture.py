@@ -160,10 +160,14 @@ def running_call(is_cv: bool) -> dict[str, Any]:
     return training_locals("xgboost.training", "train cv", names)
 
 
-def wrapper_features(call: dict[str, Any]) -> Any:
-    """What the wrapper's `fit` was given, if that has made this call."""
-    fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix") or {}
-    return fit["X"] if fit.get("train_dmatrix") is call["dtrain"] else None
+def wrapper_features(call: dict[str, Any], data: xgb.DMatrix) -> Any:
+    """What the wrapper's `fit` was given for that matrix, if it has made this call."""
+    fit = caller_locals("xgboost.sklearn", "fit", "X train_dmatrix eval_set") or {}
+    if fit.get("train_dmatrix") is not call["dtrain"]:
+        return None
+    given = zip(call["evals"] or (), fit["eval_set"] or (), strict=False)
+    own = fit["X"] if data is call["dtrain"] else None
+    return next((pair[0] for (each, _), pair in given if each is data), own)
 
 
 def recipe_of_run(
@@ -171,7 +175,7 @@ def recipe_of_run(
 ) -> Recipe:
     """After its first round. `train` holds the rows of this booster's fold."""
     recipe = recipe_of(booster, config_of(booster), call["obj"] if callable(call["obj"]) else None)
-    frame = wrapper_features(call)
+    frame = wrapper_features(call, call["dtrain"])
     recipe = told_by(recipe, [call["dtrain"], valid])
     return replace(
         recipe,

@@ -175,11 +175,15 @@ class XGBoostCallback(LiveCallback, TrainingCallback):  # type: ignore[misc, unu
                 margins = partial(predicted, booster, output_margin=True)
                 return margins(train), margins(data)
 
-            return TrainingRows(train if X is None else X, contents_of(train).y, valid.y, scores)
+            return TrainingRows(
+                features(train), contents_of(train).y, features(fold[1]), valid.y, scores
+            )
+
+        def features(data: xgb.DMatrix) -> Any:
+            return data if (X := wrapper_features(call, data)) is None else X
 
         call = running_call(is_cv := hasattr(self._model, "cvfolds"))
         sets = [fold.dtrain for fold in self._model.cvfolds] if is_cv else [call["dtrain"]]
-        X = wrapper_features(call)
         is_labelled = contents_of(sets[0]).y is not None  # a custom objective may do without
         return list(map(of, self._folds, sets, self._fold_targets)) if is_labelled else []
 
