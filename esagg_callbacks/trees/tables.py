@@ -148,6 +148,8 @@ class _PandasTable(Table):
     def sparse_if_any_is(self) -> Table:
         """A frame of numbers, some of whose columns leave out their zeros, as a sparse matrix."""
         dtypes = self._dtypes
+        if "SparseDtype" not in (kind.__name__ for kind in set(map(type, dtypes))):
+            return self  # quickly, since one row's prediction comes this way
         if not any(map(_leaves_out_zeros, dtypes)) or any(d.kind not in _NUMERIC for d in dtypes):
             return self
         from scipy.sparse import csc_matrix
