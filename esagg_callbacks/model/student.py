@@ -58,16 +58,14 @@ class Teacher:
         tables = [rows.X for rows in sets]
         has_all = explaining.has_widest(self.members)
         X = pooled(explaining.widest(schemas).given if has_all else Schema.learn(tables[0]), tables)
-        counts = [rows.X.shape[0] for rows in sets]
         weights = [
-            np.ones(n) if (w := r.sample_weight) is None else w
-            for r, n in zip(sets, counts, strict=True)
+            np.ones(rows.X.shape[0]) if rows.sample_weight is None else rows.sample_weight
+            for rows in sets
         ]
         offset = None if sets[0].offset is None else np.concatenate([each.offset for each in sets])
         rows = Rows(X, None, np.concatenate(weights), offset)
-        return (
-            rows if (is_used := rows.sample_weight > 0).all() else rows.take(is_used.nonzero()[0])
-        )
+        is_used = rows.sample_weight > 0
+        return rows if is_used.all() else rows.take(np.flatnonzero(is_used))
 
     def student(self, rows: Rows, leaves: int, options: Options, described: Any = None) -> Member:
         """Its nodes count the `described` rows, which by default are those that it learns from."""
@@ -77,10 +75,8 @@ class Teacher:
             X, goal = self._labelled(self._made(rows, rounds, options))
             unused = explaining.unused_columns(self.members, template.recipe.schema)
             plan = Plan(leaves, goal.damping, unused, goal.goal, options.seed % 2**31)
-            grower, signs = (
-                trainer_of(template.framework).grower(template, X, plan),
-                template.monotone(),
-            )
+            grower = trainer_of(template.framework).grower(template, X, plan)
+            signs = template.monotone()
             del X
             kept, values = Student(grower, goal, any(signs), options.seed).fit(rounds, bar)
         grown = grower.trees(kept).with_threads(template.threads)
@@ -109,9 +105,8 @@ class Teacher:
         """The user's own rows, and then copies with features from similar rows."""
         rng, own = np.random.default_rng(options.seed), rows.X.shape[0]
         thirst = trainer_of(self.template.framework).grower.habits.thirst
-        wanted = max(
-            thirst * min(TUNED.made_rows, TUNED.most_copies * own), TUNED.fewest_copies * own
-        )
+        enough = thirst * min(TUNED.made_rows, TUNED.most_copies * own)
+        wanted = max(enough, TUNED.fewest_copies * own)
         copies = min(wanted, self._most_rows(rows.X, rounds, options.memory_limit)) / own
         yield rows if copies >= 1 else rows.take(np.flatnonzero(rng.random(own) < copies))
         if copies > 1 + 1 / own:
@@ -121,9 +116,8 @@ class Teacher:
         template, count = self.template, rows.X.shape[0]
         try:
             leaves = template.leaves(min(_PARTNER_TREES, template.n_rounds))
-            found = looked_up(
-                leaves, template.prepare(rows.X, self.no_offset), count, slice(None), 0
-            )
+            data = template.prepare(rows.X, self.no_offset)
+            found = looked_up(leaves, data, count, slice(None), 0)
             numbers = np.concatenate([part for _, part in found]).reshape(-1, count)
         except UnsupportedError:  # then any row is a partner
             numbers = np.zeros((1, count), int)
@@ -135,9 +129,8 @@ class Teacher:
 
     def _most_rows(self, X: Table, rounds: int, memory_limit: int) -> int:
         cells = 1.5 * X.native.nnz / X.shape[0] if is_sparse(X.native) else X.shape[1]
-        row_bytes = int(8 * _COPIES * cells) + self.template.recipe.outputs * (
-            rounds + _WORKING_BYTES
-        )
+        output_bytes = self.template.recipe.outputs * (rounds + _WORKING_BYTES)
+        row_bytes = int(8 * _COPIES * cells) + output_bytes
         if memory_limit < (needed := _FEWEST_ROWS * row_bytes):
             raise ValueError(f"Compressing needs a memory_limit of at least {needed} bytes.")
         return memory_limit // row_bytes
