@@ -266,6 +266,8 @@ def as_table(X: Any) -> Table:
         raise TypeError(f"Features of the kind {kind} are not supported. {_SUPPORTED}")
     if isinstance(X, Sequence) and len(X) and isinstance(X[0], Mapping):
         return _from_records(X)
+    if isinstance(X, tuple) and X and len(getattr(X[0], "shape", ())) == 2:
+        raise TypeError("A tuple such as (X, y) was given for the features. Pass X on its own.")
     return _from_rows(X)
 
 

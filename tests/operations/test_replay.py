@@ -29,6 +29,16 @@ def test_every_round_comes_from_the_leaves(framework, task, in_blocks, monkeypat
     assert best.rounds[best.weights > 0] == model.recording.losses.argmin() + 1
 
 
+def test_a_tuple_in_place_of_the_features_is_named(framework):
+    data = make_data(frame=True)
+    booster = train(framework, data, rounds=3, callback=None).booster
+    pair = data.valid.X, data.valid.y
+    with pytest.raises((TypeError, ValueError), match=r"Pass X on its own|pass y_valid"):
+        esagg.aggregate(booster, pair)
+    with pytest.raises(TypeError, match="Pass X on its own"):
+        esagg.aggregate(booster, *pair).predict(pair)
+
+
 def test_wide_rows_are_not_read_for_each_round(monkeypatch):
     data, calls, real = make_data(), [], lgb.Booster.predict
     for part in data.train, data.valid:
