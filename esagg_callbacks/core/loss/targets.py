@@ -106,8 +106,9 @@ def same_values(a: Array, b: Array) -> bool:
             a, b = a32, b32
         known = a[np.isfinite(a)]
         spread = float(np.ptp(known)) if len(known) else 0.0
-        rounding = 1e-6 * np.minimum(np.abs(np.nan_to_num(a)), spread)
-        return bool(np.isclose(a, b, 1e-15, rounding, equal_nan=True).all())
+        size = np.abs(np.nan_to_num(a))
+        is_close = np.abs(a - b) <= 1e-6 * np.minimum(size, spread) + 1e-15 * size
+        return bool((is_close | (a == b) | (np.isnan(a) & np.isnan(b))).all())
 
 
 def join_targets(parts: Sequence[Targets]) -> Targets:
