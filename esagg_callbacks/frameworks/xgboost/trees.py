@@ -349,7 +349,9 @@ class XGBoostTrees(Trees):
         weights = by_round.repeat(np.diff(forest["iteration_indptr"]))
         for tree, weight in zip(forest["trees"], weights, strict=True):
             splits = tree["left_children"] >= 0
-            np.add.at(total, tree["split_indices"][splits], weight * tree["loss_changes"][splits])
+            # Older releases store no gains for a multi-output tree, so its splits count alike.
+            gains = tree["loss_changes"][splits] if "loss_changes" in tree else 1
+            np.add.at(total, tree["split_indices"][splits], weight * gains)
         return total
 
     def shap_values(self, data: Converted) -> Array:
