@@ -37,6 +37,8 @@ class LightGBMGrower:
         options = {"categorical_feature": own.get("categorical_feature") or "auto"}
         data = lgb.Dataset(blanked(X, plan.unused), np.zeros(X.shape[0]), params=params, **options)
         self._booster = lgb.Booster(params, data)
+        # Or `update` would reset the objective, which in older releases turns the log back on.
+        self._booster._Booster__set_objective_to_none = True
         ranges = field(self._booster.model_to_string(), "feature_infos")
         self._can_split = set(ranges) != {"none"}
         self._teacher, self._X, self.nodes = teacher, X, plan.leaves
@@ -56,7 +58,7 @@ class LightGBMGrower:
             values[output, : len(own)], order = own, own.argsort()
             # The scores' change names each row's leaf, which is far quicker than looking it up.
             if len(own) > 1 and np.diff(own[order]).min() < 1e-12 * (np.abs(before).max() + 1):
-                found = booster.predict(self._X, done, 1, pred_leaf=True)
+                found = booster.predict(self._X, done, 1, pred_leaf=True, verbosity=-1)
                 numbers[output] = found.reshape(len(found), -1)[:, output]
             else:
                 middles = (own[order][1:] + own[order][:-1]) / 2
