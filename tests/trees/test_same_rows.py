@@ -119,8 +119,8 @@ def test_xgboost_reads_zeros_as_it_did_in_training():
 
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_wide_sparse_rows_stay_sparse(framework, as_frame):
-    X = sparse.random(2000, 1000, density=0.002, format="csr", random_state=0)
-    X = sparse.hstack([sparse.random(2000, 1, density=0.5, random_state=1), X], format="csr")
+    X = sparse.random(4000, 1000, density=0.001, format="csr", random_state=0)
+    X = sparse.hstack([sparse.random(4000, 1, density=0.5, random_state=1), X], format="csr")
     y, rows = X[:, 0].toarray().ravel(), X
     if as_frame:
         columns = {
