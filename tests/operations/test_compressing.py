@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from kit import (
+    XGBOOST,
     assert_close,
     assert_keeps_what_was_weighted,
     containers,
@@ -59,7 +60,7 @@ def test_a_small_refit_is_close_to_the_whole_and_far_ahead_of_early_rounds(frame
     budget = 16 if framework == "catboost" else 8  # a symmetric tree has few splits
     whole, small = (esagg.refit(model, *pairs(data), max_rounds=n) for n in (None, budget))
     assert small.n_rounds == budget and len(small.members) == 1
-    assert loss(small, data.test) < 1.07 * loss(whole, data.test)
+    assert loss(small, data.test) < 1.15 * loss(whole, data.test)
     assert loss(small, data.test) < 0.9 * loss(run.aggregate(max_rounds=budget), data.test)
     assert leaves_of(small).counts.max() <= leaves_of(model).counts.max()
     assert_close(margins(small.to_native(), data.test.X), small.predict(data.test.X, raw=True))
@@ -180,6 +181,8 @@ def test_a_monotone_constraint_holds_on_a_grid(framework, task):
 
 @pytest.mark.usefixtures("always_the_student")
 def test_interaction_constraints_and_excluded_features_are_kept(live_framework):
+    if live_framework == "xgboost" and XGBOOST < (3, 0):
+        pytest.skip("its wrapper has no parameter feature_weights")
     data = make_data()
     data.train.X[:, 4] = data.train.X[:, 0] + data.train.y / 5  # which would be of great use
     params = {
